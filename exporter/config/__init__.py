@@ -1,0 +1,1 @@
+"""The typed schema of the config file, and its loading."""

@@ -1,0 +1,69 @@
+"""The top level of the config file."""
+
+from pathlib import Path
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import Field, PlainValidator, SecretStr, model_validator
+
+from exporter.config.model import Model
+from exporter.config.types import Duration, KeyedError, LocalPath, Section
+from exporter.durations import MINUTE
+from exporter.errors import suggest
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_address(value: object) -> Address:
+    """HOST:PORT. A bare port is on loopback, and :PORT on every interface, as in Prometheus."""
+    host, colon, port = str(value).strip().rpartition(":")
+    if not port.isdecimal() or int(port) > 65535 or "/" in host:
+        raise ValueError("write HOST:PORT, such as 127.0.0.1:19780")
+    return Address(host.strip("[]") or ("0.0.0.0" if colon else "127.0.0.1"), int(port))
+
+
+class Source(Section):
+    url: SecretStr
+    password_file: LocalPath | None = None
+    timeout: Duration = 5 * MINUTE
+
+
+class Config(Section):
+    listen: Annotated[Address, PlainValidator(parse_address)] = Address("127.0.0.1", 19780)
+    state: SecretStr = SecretStr("sqlite:///fairness-state.db")
+    interval: Duration = MINUTE
+    sources: dict[str, Source] = Field(min_length=1, max_length=500)
+    models: dict[str, Model] = Field(min_length=1, max_length=500)
+
+    _folder: Path
+
+    def model_post_init(self, context: dict[str, Path] | None, /) -> None:
+        self._folder = (context or {}).get("folder", Path()).absolute()
+
+    @property
+    def folder(self) -> Path:
+        """What relative paths are relative to."""
+        return self._folder
+
+    def source_of(self, model: str) -> str:
+        return self.models[model].source or next(iter(self.sources))
+
+    def interval_of(self, model: str) -> int:
+        return self.models[model].interval or self.interval
+
+    @model_validator(mode="after")
+    def _sources_exist(self) -> Self:
+        for name, model in self.models.items():
+            if not 0 < len(name) <= 200 or not name.isprintable():
+                raise KeyedError("models", "a model's name is 1 to 200 printable characters")
+            key = f"models.{name}.source"
+            if model.source is None and len(self.sources) > 1:
+                raise KeyedError(key, f"required with several sources; {suggest('', self.sources)}")
+            if model.source is not None and model.source not in self.sources:
+                raise KeyedError(key, f'no source "{model.source}"; {suggest(model.source, self.sources)}')
+        return self

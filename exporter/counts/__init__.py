@@ -1,0 +1,1 @@
+"""The bucketed counts, and the plan of what to fetch next."""

@@ -1,0 +1,103 @@
+"""A model's counts. They are immutable: every change makes a copy."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from exporter.tallies import TOTAL, Cell, Floats, Ints, Sheet, Sheets, Tally, gather, pruned
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Feature and baseline tallies, which are counted on a slower schedule and not by bucket."""
+
+    at: float
+    sheets: Sheets
+    spans: dict[str, tuple[int, int]]  # each window's part of `sheets`
+    baseline: Sheets  # all in bucket 0
+    crowded: frozenset[Tally]
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Bucket b holds the predictions from b × width up to (b + 1) × width, in epoch seconds."""
+
+    width: int
+    sheets: Sheets = field(default_factory=dict)
+    crowded: frozenset[Tally] = frozenset()  # withheld for having too many distinct values
+    closed: int = 0  # buckets before this one were counted after their last prediction was due
+    profile: Profile | None = None
+
+    @property
+    def segments(self) -> list[str]:
+        return sorted(segment for tally, segment in self.sheets if tally == TOTAL)
+
+    def replacing(self, start: int, stop: int, fresh: Sheets) -> Self:
+        """With `fresh` in place of the buckets from `start` up to `stop`."""
+        sheets = dict(fresh)
+        for key, old in self.sheets.items():
+            part = old.between(start, stop)
+            if part.start == part.stop and key not in fresh:
+                sheets[key] = old
+                continue
+            new = fresh.get(key) or Sheet((), old.bucket[:0], old.cell[:0], old.values[:0])
+            cells, index = _merged(old, new)
+            bucket, cell, values = (
+                np.concatenate([kept[: part.start], added, kept[part.stop :]])
+                for kept, added in ((old.bucket, new.bucket), (old.cell, index), (old.values, new.values))
+            )
+            sheets[key] = pruned(cells, bucket, cell, values)
+        return self._with(sheets)
+
+    def adding(self, changes: Sheets, sign: int = 1) -> Self:
+        """With `changes` added, or taken away. Cells may go below zero."""
+        sheets = dict(self.sheets)
+        for key, new in changes.items():
+            old = sheets.get(key) or Sheet((), new.bucket[:0], new.cell[:0], new.values[:0])
+            cells, index = _merged(old, new)
+            # Only the stretch of buckets that changes is sorted again.
+            part = old.between(new.bucket[0], new.bucket[-1] + 1)
+            size = len(cells)
+            middle = gather(
+                np.concatenate([old.bucket[part], new.bucket]),
+                np.concatenate([old.cell[part], index]),
+                np.concatenate([old.values[part], sign * new.values]),
+                size,
+            )
+            bucket, cell, values = (
+                np.concatenate([kept[: part.start], added, kept[part.stop :]])
+                for kept, added in zip((old.bucket, old.cell, old.values), middle, strict=True)
+            )
+            sheets[key] = pruned(cells, bucket, cell, values)
+        return self._with(sheets)
+
+    def without(self, tallies: Iterable[Tally]) -> Self:
+        """With these tallies dropped and marked as crowded."""
+        crowded = self.crowded.union(tallies)
+        sheets = {key: sheet for key, sheet in self.sheets.items() if key[0] not in crowded}
+        return replace(self, sheets=sheets, crowded=crowded)
+
+    def _with(self, sheets: Sheets) -> Self:
+        return replace(self, sheets={key: sheet for key, sheet in sheets.items() if sheet.cells})
+
+
+def _merged(old: Sheet, new: Sheet) -> tuple[list[Cell], Ints]:
+    """The cells of both, with those of `old` in place, and each entry of `new` as an index into them."""
+    position = {cell: index for index, cell in enumerate(old.cells)}
+    moved = np.array([position.setdefault(cell, len(position)) for cell in new.cells], dtype=np.int32)
+    return list(position), moved[new.cell]
+
+
+def rows_by_bucket(sheets: Sheets, start: int, stop: int, *, with_outcome: bool = False) -> Floats:
+    """How many predictions each bucket from `start` up to `stop` holds, in all segments."""
+    rows = np.zeros(stop - start)
+    for (tally, _), sheet in sheets.items():
+        if tally == TOTAL:
+            part = sheet.between(start, stop)
+            weights = sheet.values[part, 0]
+            if with_outcome:
+                weights = weights * np.array([cell.labelled for cell in sheet.cells])[sheet.cell[part]]
+            rows += np.bincount(sheet.bucket[part] - start, weights, stop - start)
+    return rows

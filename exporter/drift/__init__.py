@@ -1,0 +1,1 @@
+"""Rules, breaches, trends and loop signals. Pure: counts and earlier alarms in, a snapshot and alarms out."""

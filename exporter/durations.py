@@ -1,0 +1,69 @@
+"""Lengths of time and instants, as people write them."""
+
+import re
+from datetime import UTC, date, datetime
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+
+_UNITS = {
+    spelling: seconds
+    for seconds, spellings in {
+        1: "s sec secs second seconds",
+        MINUTE: "m min mins minute minutes",
+        HOUR: "h hr hrs hour hours",
+        DAY: "d day days",
+        7 * DAY: "w wk wks week weeks",
+        365 * DAY: "y yr yrs year years",
+    }.items()
+    for spelling in spellings.split()
+}
+_PART = r"(\d{1,12}(?:\.\d{1,6})?)\s*([A-Za-z]+)\s*"
+
+
+def parse_duration(value: object) -> int:
+    """Seconds in `90s`, `1h30m` or `30 days`."""
+    text = str(value).strip()
+    if text == "0":
+        return 0
+    if not re.fullmatch(f"(?:{_PART}){{1,6}}", text):
+        raise ValueError(
+            f'"{text}" is not a duration; write a number with a unit, such as 90s, 5m, 12h or 30d'
+        )
+    seconds = 0.0
+    for number, unit in re.findall(_PART, text):
+        if unit == "M" or unit.lower().startswith("mo"):
+            raise ValueError(f'"{text}" is ambiguous; write days for months (30d), or m for minutes')
+        if unit.lower() not in _UNITS:
+            raise ValueError(f'"{text}" has an unknown unit; use s, m, h, d, w or y')
+        seconds += float(number) * _UNITS[unit.lower()]
+    if abs(seconds - round(seconds)) > 1e-6:
+        raise ValueError(f'"{text}" is not a whole number of seconds')
+    if seconds > 20 * 365 * DAY:
+        raise ValueError(f'"{text}" is past the limit of 20 years')
+    return round(seconds)
+
+
+def format_duration(seconds: int) -> str:
+    """The largest unit, up to days, that holds `seconds` exactly."""
+    for size, unit in ((DAY, "d"), (HOUR, "h"), (MINUTE, "m")):
+        if seconds and seconds % size == 0:
+            return f"{seconds // size}{unit}"
+    return f"{seconds}s"
+
+
+def parse_instant(value: object) -> int:
+    """Epoch seconds of an ISO 8601 date or time, which is in UTC unless it says otherwise."""
+    text = value.isoformat() if isinstance(value, date) else str(value).strip()
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(
+            f'"{text}" is not an ISO 8601 time; write 2026-03-01 or 2026-03-01T12:00:00Z'
+        ) from None
+    if moment.microsecond:
+        raise ValueError(f'"{text}" has a fraction of a second; give whole seconds')
+    return int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+
+
+def format_instant(seconds: float) -> str:
+    return datetime.fromtimestamp(int(seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

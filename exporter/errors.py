@@ -1,0 +1,39 @@
+"""Errors whose message is written for the user and holds no secret."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ExporterError(Exception):
+    """Shown as one message, without a traceback."""
+
+
+class ConfigError(ExporterError):
+    """The config is wrong, in itself or about the data."""
+
+
+class SourceError(ExporterError):
+    """A database refused a statement."""
+
+
+class UnreachableError(SourceError):
+    """A database could not be reached, or refused the login."""
+
+
+class StatementTimeoutError(SourceError):
+    """The server ended a statement that ran past the source's timeout."""
+
+
+class StateError(ExporterError):
+    """The state database cannot be used."""
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """The end of an error message: the likeliest intended name, or else the choices."""
+    names = list(known)
+    by_lower = {name.lower(): name for name in names}
+    if close := get_close_matches(wrong.lower(), by_lower, n=1):
+        return f'did you mean "{by_lower[close[0]]}"?'
+    if not names:
+        return "there are none"
+    return "choose from " + ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")

@@ -1,0 +1,84 @@
+"""A tally as a dense array, and masks that pick its cells."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from exporter.fairness.estimates import Mean, Rate, weighted_mean, weighted_rate
+from exporter.tallies import Bools, Floats, Measure
+
+# Each of the three axes lists negative, positive, unknown and unusable, in that order.
+STATES = 4
+_AXIS = np.arange(STATES)
+_DECISION, _PREDICTION, _OUTCOME = _AXIS[:, None, None], _AXIS[None, :, None], _AXIS[None, None, :]
+
+PREDICTED_NEGATIVE: Bools = _PREDICTION == 0
+PREDICTED_POSITIVE: Bools = _PREDICTION == 1
+PREDICTED: Bools = _PREDICTION < 2
+ANY: Bools = _PREDICTION >= 0
+
+WAS_NEGATIVE: Bools = _OUTCOME == 0
+WAS_POSITIVE: Bools = _OUTCOME == 1
+LABELLED: Bools = PREDICTED & (_OUTCOME < 2)
+BADLY_LABELLED: Bools = PREDICTED & (_OUTCOME == 3)
+CORRECT: Bools = LABELLED & (_PREDICTION == _OUTCOME)
+WRONG: Bools = LABELLED & (_PREDICTION != _OUTCOME)
+
+DECIDED_POSITIVE: Bools = _DECISION == 1
+DECIDED: Bools = PREDICTED & (_DECISION < 2)
+BADLY_DECIDED: Bools = PREDICTED & (_DECISION == 3)
+OVERRIDDEN: Bools = DECIDED & (_DECISION != _PREDICTION)
+
+
+@dataclass(frozen=True)
+class Cube:
+    """Sums by [span, group, measure, level, prediction, outcome]. Levels are decisions, versions or strata."""
+
+    data: Floats
+    measures: tuple[Measure, ...]
+
+    def sum(self, mask: Bools, measure: Measure = Measure.WEIGHT) -> Floats:
+        """[span, group]: the measure over the masked cells. Without sampling, every weight is 1."""
+        data = self.data[..., self.measures.index(measure) if measure in self.measures else 0, :, :, :]
+        chosen = np.empty(data.shape[-3:])
+        chosen[:] = mask
+        return data.reshape(*data.shape[:-3], chosen.size) @ chosen.ravel()
+
+    def rows(self, mask: Bools) -> Floats:
+        return self.sum(mask, Measure.ROWS)
+
+    def rate(self, hit: Bools, among: Bools) -> Rate:
+        rows = self.rows(among)
+        if Measure.WEIGHT not in self.measures:
+            return Rate(self.sum(hit & among) / rows, rows, rows)
+        hits, misses = hit & among, ~hit & among
+        squares = self.sum(hits, Measure.WEIGHT_2), self.sum(misses, Measure.WEIGHT_2)
+        return weighted_rate(self.sum(hits), self.sum(misses), *squares, rows)
+
+    def mean(self, total: Floats, squares: Floats, among: Bools, counted: Measure = Measure.WEIGHT) -> Mean:
+        """The mean of a quantity, from its weighted sum and sum of squares over the cells in `among`."""
+        weight, everyone = self.sum(among, counted), self.sum(among)
+        share = np.where(everyone > 0, weight / everyone, 0)
+        size = everyone**2 / self.sum(among, Measure.WEIGHT_2)
+        return weighted_mean(total, squares, weight, size * share, np.rint(self.rows(among) * share))
+
+    def by_level(self) -> Self:
+        """The same sums by [level, span, group]."""
+        return type(self)(np.moveaxis(self.data, -3, 0)[..., None, :, :], self.measures)
+
+    def pooled(self) -> Self:
+        """Everyone as one group."""
+        return type(self)(self.data.sum(axis=-5, keepdims=True), self.measures)
+
+    def covering(self) -> Self:
+        """With the known outcomes standing for all predictions of their group and class: weight 1 ÷ coverage."""
+        measures = tuple(dict.fromkeys((*self.measures, Measure.WEIGHT, Measure.WEIGHT_2)))
+        data = self.data[
+            ..., [self.measures.index(m) if m in self.measures else 0 for m in measures], :, :, :
+        ]
+        weight = data[..., [measures.index(Measure.WEIGHT)], :, :, :]
+        known = weight[..., :2].sum(axis=-1, keepdims=True)
+        factor = np.where(known > 0, weight.sum(axis=-1, keepdims=True) / known, 0)
+        powers = np.array([{Measure.ROWS: 0, Measure.WEIGHT_2: 2}.get(measure, 1) for measure in measures])
+        return type(self)(data * factor ** powers[:, None, None, None], measures)

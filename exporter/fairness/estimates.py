@@ -1,0 +1,93 @@
+"""One group's rate or mean, with its confidence bounds. What is undefined is NaN."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
+
+from exporter.tallies import Floats
+
+Z = float | Floats  # a normal quantile, alone or one per span
+Bounds = tuple[Floats, Floats]
+
+
+@cache
+def z_score(tail: float) -> float:
+    """The normal quantile that leaves `tail` above it."""
+    return -NormalDist().inv_cdf(tail)
+
+
+@dataclass(frozen=True)
+class Rate:
+    value: Floats
+    size: Floats  # the effective sample size, which is `rows` unless they are weighted
+    rows: Floats  # logged rows in the denominator
+
+    @property
+    def variance(self) -> Floats:
+        return self.value * (1 - self.value) / self.size
+
+    def bounds(self, z: Z) -> Bounds:
+        """Wilson's score interval."""
+        pull = z * z / self.size
+        centre = self.value + pull / 2
+        spread = np.sqrt(pull * (self.value * (1 - self.value) + pull / 4))
+        lower = np.where(self.value == 0, 0, (centre - spread) / (1 + pull))
+        return lower, np.where(self.value == 1, 1, (centre + spread) / (1 + pull))
+
+
+def weighted_rate(hits: Floats, misses: Floats, hits_2: Floats, misses_2: Floats, rows: Floats) -> Rate:
+    """The rate from sums of weights and of squared weights.
+
+    The effective size is that of a plain sample with this ratio's variance. Kish's, which stands in at 0 and
+    1, would be ten times too small for a log that keeps every rare flag and a tenth of the rest.
+    """
+    total = hits + misses
+    size = hits * misses * total**2 / (misses**2 * hits_2 + hits**2 * misses_2)
+    return Rate(hits / total, np.where(hits * misses > 0, size, total**2 / (hits_2 + misses_2)), rows)
+
+
+@dataclass(frozen=True)
+class Mean:
+    value: Floats
+    variance: Floats  # of the mean
+    size: Floats
+    rows: Floats
+
+    def bounds(self, z: Z) -> Bounds:
+        """Student's interval, with the quantile from its Cornish-Fisher expansion."""
+        freedom = self.size - 1
+        t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+        spread = t * np.sqrt(self.variance)
+        return self.value - spread, self.value + spread
+
+
+def weighted_mean(total: Floats, squares: Floats, weight: Floats, size: Floats, rows: Floats) -> Mean:
+    value = total / weight
+    spread = np.maximum(squares / weight - value**2, 0)
+    return Mean(value, np.where(size > 1, spread / (size - 1), np.nan), size, rows)
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A monotone function of a rate or mean."""
+
+    inner: Rate | Mean
+    function: Callable[[Floats], Floats]
+
+    @property
+    def value(self) -> Floats:
+        return self.function(self.inner.value)
+
+    @property
+    def rows(self) -> Floats:
+        return self.inner.rows
+
+    def bounds(self, z: Z) -> Bounds:
+        one, other = map(self.function, self.inner.bounds(z))
+        return np.minimum(one, other), np.maximum(one, other)
+
+
+Estimate = Rate | Mean | Derived

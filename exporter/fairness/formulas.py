@@ -1,0 +1,212 @@
+"""Each group's own rates and means, from which the catalogue's comparisons are made."""
+
+import numpy as np
+
+from exporter.fairness import cube
+from exporter.fairness.cube import LABELLED, PREDICTED, PREDICTED_NEGATIVE, PREDICTED_POSITIVE
+from exporter.fairness.estimates import Derived, Mean, Rate, weighted_rate
+from exporter.fairness.pairs import StratifiedRatio
+from exporter.fairness.panel import View
+from exporter.fairness.spec import Need
+from exporter.tallies import Bools, Floats, Kind, Measure
+
+
+def outcome_coverage(view: View) -> Rate:
+    return view.matured.rate(LABELLED, PREDICTED)
+
+
+def group_share(view: View) -> Rate:
+    rows, weight, squares = (
+        view.recent.sum(PREDICTED, m) for m in (Measure.ROWS, Measure.WEIGHT, Measure.WEIGHT_2)
+    )
+    others, other_squares = (sums.sum(axis=-1, keepdims=True) - sums for sums in (weight, squares))
+    everyone = np.broadcast_to(rows.sum(axis=-1, keepdims=True), rows.shape)
+    return weighted_rate(weight, others, squares, other_squares, everyone)
+
+
+def selection_rate(view: View) -> Rate:
+    return view.recent.rate(PREDICTED_POSITIVE, PREDICTED)
+
+
+def favorable_rate(view: View) -> Rate:
+    return view.recent.rate(view.favorable, PREDICTED)
+
+
+def unfavorable_rate(view: View) -> Rate:
+    return view.recent.rate(view.unfavorable, PREDICTED)
+
+
+def accuracy(view: View) -> Rate:
+    return view.labelled.rate(cube.CORRECT, LABELLED)
+
+
+def precision(view: View) -> Rate:
+    return view.labelled.rate(cube.WAS_POSITIVE, LABELLED & PREDICTED_POSITIVE)
+
+
+def true_positive_rate(view: View) -> Rate:
+    return view.labelled.rate(PREDICTED_POSITIVE, LABELLED & cube.WAS_POSITIVE)
+
+
+def false_positive_rate(view: View) -> Rate:
+    return view.labelled.rate(PREDICTED_POSITIVE, LABELLED & cube.WAS_NEGATIVE)
+
+
+def false_negative_rate(view: View) -> Rate:
+    return view.labelled.rate(PREDICTED_NEGATIVE, LABELLED & cube.WAS_POSITIVE)
+
+
+def false_discovery_rate(view: View) -> Rate:
+    return view.labelled.rate(cube.WAS_NEGATIVE, LABELLED & PREDICTED_POSITIVE)
+
+
+def false_omission_rate(view: View) -> Rate:
+    return view.labelled.rate(cube.WAS_POSITIVE, LABELLED & PREDICTED_NEGATIVE)
+
+
+def base_rate(view: View) -> Rate:
+    return view.labelled.rate(cube.WAS_POSITIVE, LABELLED)
+
+
+def favorable_base_rate(view: View) -> Rate:
+    return view.labelled.rate(view.deserving, LABELLED)
+
+
+def favorable_rate_of_deserving(view: View) -> Rate:
+    return view.labelled.rate(view.favorable, LABELLED & view.deserving)
+
+
+def favorable_rate_of_undeserving(view: View) -> Rate:
+    return view.labelled.rate(view.favorable, LABELLED & view.undeserving)
+
+
+def favorable_rate_of_labelled(view: View) -> Rate:
+    return view.labelled.rate(view.favorable, LABELLED)
+
+
+def treatment_ratio(view: View) -> Derived:
+    """False negatives per false positive."""
+    return Derived(view.labelled.rate(PREDICTED_NEGATIVE, cube.WRONG), lambda share: share / (1 - share))
+
+
+def harm_ratio(view: View) -> Derived:
+    """Errors against the person per error in their favor."""
+    return Derived(view.labelled.rate(view.unfavorable, cube.WRONG), lambda share: share / (1 - share))
+
+
+def generosity(view: View) -> Mean:
+    """The share of favorable predictions − that of favorable outcomes, among the same people."""
+    lucky, unlucky = (view.labelled.sum(cube.WRONG & side) for side in (view.favorable, view.unfavorable))
+    return view.labelled.mean(lucky - unlucky, lucky + unlucky, LABELLED)
+
+
+def _favoring(view: View, mean: Mean) -> Mean:
+    """A mean of predictions or scores, signed so that more is better for the person."""
+    return mean if view.spec.positive_is_favorable else Mean(-mean.value, mean.variance, mean.size, mean.rows)
+
+
+def mean_score(view: View) -> Mean:
+    """Also a regression's mean prediction."""
+    total, squares = (view.recent.sum(PREDICTED, measure) for measure in (Measure.SCORE, Measure.SCORE_2))
+    counted = Measure.SCORED if Need.SCORE in view.spec.provides else Measure.WEIGHT
+    return view.recent.mean(total, squares, PREDICTED, counted)
+
+
+def favoring_prediction(view: View) -> Mean:
+    return _favoring(view, mean_score(view))
+
+
+def calibration_error(view: View) -> Mean:
+    """The mean of score − outcome. It is undefined for scores that cannot be probabilities."""
+    counts, positive = view.labelled, LABELLED & cube.WAS_POSITIVE
+    score, squares = counts.sum(LABELLED, Measure.SCORE), counts.sum(LABELLED, Measure.SCORE_2)
+    positives = counts.sum(positive, Measure.SCORED)
+    # Within [0, 1] no score is smaller than its square.
+    error = np.where(squares <= score * (1 + 1e-6), score - positives, np.nan)
+    return counts.mean(
+        error, squares - 2 * counts.sum(positive, Measure.SCORE) + positives, LABELLED, Measure.SCORED
+    )
+
+
+def favoring_calibration(view: View) -> Mean:
+    return _favoring(view, calibration_error(view))
+
+
+def _error(view: View, total: Measure, squares: Measure) -> Mean:
+    return view.labelled.mean(
+        view.labelled.sum(LABELLED, total), view.labelled.sum(LABELLED, squares), LABELLED
+    )
+
+
+def mean_error(view: View) -> Mean:
+    return _error(view, Measure.ERROR, Measure.ERROR_2)
+
+
+def favoring_error(view: View) -> Mean:
+    return _favoring(view, mean_error(view))
+
+
+def mean_absolute_error(view: View) -> Mean:
+    return _error(view, Measure.ERROR_ABS, Measure.ERROR_2)
+
+
+def root_mean_squared_error(view: View) -> Derived:
+    return Derived(
+        _error(view, Measure.ERROR_2, Measure.ERROR_4), lambda square: np.sqrt(np.maximum(square, 0))
+    )
+
+
+def override_rate(view: View) -> Rate:
+    return view.cube(Kind.DECISIONS).rate(cube.OVERRIDDEN, cube.DECIDED)
+
+
+def error_pass_through_rate(view: View) -> Rate:
+    return view.stand_in(view.cube(Kind.DECISIONS, matured=True)).rate(
+        ~cube.OVERRIDDEN, cube.DECIDED & cube.WRONG
+    )
+
+
+def favorable_decision_rate(view: View) -> Rate:
+    return view.cube(Kind.DECISIONS).rate(view.granted, cube.DECIDED)
+
+
+def _population(view: View) -> Floats:
+    return np.array([view.panel.attribute.population.get(group, np.nan) for group in view.panel.groups])
+
+
+def in_population(view: View) -> Bools:
+    return ~np.isnan(_population(view))
+
+
+def representation_ratio(view: View) -> Derived:
+    return Derived(group_share(view), lambda share: share / _population(view))
+
+
+def stratified_favorable_rate(view: View) -> StratifiedRatio:
+    strata = view.cube(Kind.STRATA)
+    by_stratum = strata.by_level()
+    return StratifiedRatio(
+        by_stratum.sum(view.favorable), by_stratum.sum(PREDICTED), strata.rate(view.favorable, PREDICTED)
+    )
+
+
+def conditional_demographic_disparity(view: View) -> Mean:
+    """Over the strata that hold both predictions, and the people whose group is known."""
+    strata = view.cube(Kind.STRATA).by_level()
+    known = view.panel.real
+    size = (strata.sum(PREDICTED) * known).sum(axis=-1, keepdims=True)
+    shares, variances = [], []
+    for side in (view.unfavorable, view.favorable):
+        members = strata.sum(side) * known
+        total = members.sum(axis=-1, keepdims=True)
+        effective = total**2 / (strata.sum(side, Measure.WEIGHT_2) * known).sum(axis=-1, keepdims=True)
+        smoothed = (members / total * effective + 1) / (effective + 2)  # Agresti and Caffo's, for thin strata
+        shares.append(members / total)
+        variances.append(smoothed * (1 - smoothed) / effective)
+        size = size * (total > 0)
+    weights = size / size.sum(axis=0)
+    value = np.where(
+        known & (size.sum(axis=0) > 0), np.nansum(weights * (shares[0] - shares[1]), axis=0), np.nan
+    )
+    rows = (strata.rows(PREDICTED) * (size > 0)).sum(axis=0)
+    return Mean(value, np.nansum(weights**2 * sum(variances), axis=0), np.full_like(value, np.inf), rows)

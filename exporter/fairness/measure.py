@@ -1,0 +1,131 @@
+"""From counts to a table of readings for each attribute."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from exporter.counts.counts import Counts
+from exporter.fairness.catalogue import CATALOGUE
+from exporter.fairness.guards import Guards
+from exporter.fairness.metric import GroupMetric, Metric
+from exporter.fairness.panel import Panel, View, over_windows, panels
+from exporter.fairness.reading import Reading, Reason
+from exporter.fairness.spec import Need, Scope, Spec, Window
+from exporter.fairness.spread import SpreadMetric, spreads
+from exporter.tallies import CONFLICT, NO_RATE, TOTAL, UNKNOWN, UNLISTED, Kind, Tally
+
+
+@dataclass(frozen=True)
+class Table:
+    """Readings by [window, group]. A table about a whole attribute or feature has one group, named ""."""
+
+    scope: Scope
+    groups: tuple[str, ...]
+    readings: dict[str, Reading]
+    panel: Panel | None = None
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """One reason why numbers are absent. `group` is empty where that is so for all groups."""
+
+    scope: Scope
+    window: str
+    group: str
+    reason: Reason
+
+
+def _wanted(metric: Metric, spec: Spec, provides: frozenset[Need]) -> bool:
+    return provides.issuperset(metric.needs) and (not metric.on_request or metric.name in spec.requested)
+
+
+def metrics_of(panel: Panel) -> list[GroupMetric]:
+    return [
+        metric
+        for metric in CATALOGUE.values()
+        if isinstance(metric, GroupMetric)
+        and _wanted(metric, panel.spec, panel.provides)
+        and (Need.BINARY in metric.needs or not panel.scope.class_)
+        and Tally(metric.tally, panel.attribute.name) not in panel.counts.crowded
+    ]
+
+
+@np.errstate(all="ignore")  # what is undefined comes out as NaN, and is given a reason
+def measure(counts: Counts, spec: Spec, windows: Sequence[Window]) -> list[Table]:
+    tables = []
+    for panel in panels(counts, spec):
+        view = View(panel, over_windows(windows))
+        guards = Guards(view)
+        readings = {metric.name: metric.read(view, guards) for metric in metrics_of(panel)}
+        tables.append(Table(panel.scope, panel.groups, readings, panel))
+    if counts.profile:
+        metrics = [
+            m for m in CATALOGUE.values() if isinstance(m, SpreadMetric) and _wanted(m, spec, spec.provides)
+        ]
+        for spread in spreads(counts, counts.profile, spec, windows):
+            if readings := {m.name: m.read(spread, spec) for m in metrics if m.about(spread.scope)}:
+                tables.append(Table(spread.scope, ("",), readings))
+    return tables
+
+
+def withheld(
+    counts: Counts, spec: Spec, windows: Sequence[Window], tables: Sequence[Table]
+) -> Iterator[Withheld]:
+    """Each reason why numbers are absent, once for each window and group."""
+    for table in tables:
+        seen = np.zeros((len(windows), len(table.groups), len(Reason)), dtype=bool)
+        at = np.indices(seen.shape[:2], sparse=True)
+        for reading in table.readings.values():
+            seen[*at, reading.why] = True
+        seen[..., : Reason.SMALL_GROUP] = False
+        for window, group, reason in np.argwhere(seen).tolist():
+            yield Withheld(table.scope, windows[window].name, table.groups[group], Reason(reason))
+    crowded = counts.crowded | (counts.profile.crowded if counts.profile else frozenset())
+    scopes = sorted({Scope(tally.attribute, feature=tally.feature) for tally in crowded})
+    totals = [sheet for (tally, _), sheet in counts.sheets.items() if tally == TOTAL]
+    for name, recent, _ in windows:
+        yield from (Withheld(scope, name, "", Reason.TOO_MANY_GROUPS) for scope in scopes)
+        if not any(len(sheet.bucket[sheet.between(*recent)]) for sheet in totals):
+            yield from (Withheld(Scope(a.name), name, "", Reason.NO_PREDICTIONS) for a in spec.attributes)
+
+
+UNUSABLE_REASONS = {
+    "missing_prediction": "The prediction, score or threshold is NULL or blank.",
+    "unlisted_prediction": "The prediction is in neither list, or is not a number.",
+    "invalid_sample_rate": "The sample rate is NULL, or not above 0 and at most 1.",
+    "unlisted_label": "The label is in neither list, or is not a number.",
+    "conflicting_outcomes": "The outcome rows disagree and cannot be ordered.",
+    "unlisted_decision": "The decision is in neither list.",
+}
+
+
+def unusable_rows(counts: Counts, spec: Spec, window: Window) -> dict[str, float]:
+    """Rows left out of a window, recent or matured, by reason."""
+    by_prediction: dict[str | int, str] = {
+        UNKNOWN: "missing_prediction",
+        UNLISTED: "unlisted_prediction",
+        NO_RATE: "invalid_sample_rate",
+    }
+    by_outcome: dict[str | int, str] = {UNLISTED: "unlisted_label", CONFLICT: "conflicting_outcomes"}
+    needs = {"invalid_sample_rate": Need.SAMPLE_RATE, "unlisted_decision": Need.DECISION}
+    needs |= dict.fromkeys(by_outcome.values(), Need.OUTCOMES)
+    rows = {
+        reason: 0.0 for reason in UNUSABLE_REASONS if reason not in needs or needs[reason] in spec.provides
+    }
+    for (tally, _), sheet in counts.sheets.items():
+        if tally.attribute:
+            continue
+        totals = sheet.total(window.matured[0], window.recent[1])[:, 0].tolist()
+        for cell, number in zip(sheet.cells, totals, strict=True):
+            if tally.kind is Kind.DECISIONS:
+                reason = "unlisted_decision" if cell.level == UNLISTED else None
+            else:
+                reason = (
+                    (by_prediction.get(cell.prediction) or by_outcome.get(cell.outcome))
+                    if tally == TOTAL
+                    else None
+                )
+            if reason:
+                rows[reason] += number
+    return rows

@@ -1,0 +1,185 @@
+"""The kinds of entry in the catalogue: a count, a group's own number, and a comparison with a reference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from functools import partial, reduce
+from typing import Literal
+
+import numpy as np
+
+from exporter.fairness.estimates import Bounds, Estimate, z_score
+from exporter.fairness.guards import Guards, Reads
+from exporter.fairness.pairs import Gap, Pairs, Ratio
+from exporter.fairness.panel import View
+from exporter.fairness.reading import Reading, Reason, Reasons, because
+from exporter.fairness.spec import Need
+from exporter.tallies import Bools, Floats, Ints, Kind
+
+Formula = Callable[[View], Estimate]
+
+
+def exact(values: Floats) -> Floats:
+    """Without the last bits of rounding error, so that 12/20 against 15/20 is 0.8 and meets a limit of 0.8."""
+    scale = 10.0 ** (13 - np.ceil(np.log10(np.maximum(np.abs(values), 1e-3))))
+    return np.where(np.isfinite(values), np.rint(values * scale) / scale + 0.0, values)
+
+
+def sized(why: Reasons, rows: Floats, least: int) -> Reasons:
+    return because(because(why, rows == 0, Reason.UNDEFINED), rows < least, Reason.SMALL_GROUP)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    name: str
+    help: str  # gives the formula
+    needs: tuple[Need, ...] = ()
+    worse: Literal["lower", "higher"] | None = None
+    span: tuple[float, float] = (0, 1)  # the values that it can take
+    on_request: bool = False  # always in `audit`; exported when listed under `export` or ruled
+    interval: bool = False  # whether its bounds are exported
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupMetric(Metric):
+    reads: Reads = Reads.PREDICTIONS
+    tally: Kind = Kind.OUTCOMES
+
+    def read(self, view: View, guards: Guards) -> Reading:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Count(GroupMetric):
+    """Shown for a group of any size."""
+
+    of: Callable[[View], Floats]
+    span: tuple[float, float] = (0, np.inf)
+
+    def read(self, view: View, guards: Guards) -> Reading:
+        return Reading(self.of(view), guards.why(self.reads))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statistic(GroupMetric):
+    """A group's own rate or mean."""
+
+    of: Formula
+    applies: Callable[[View], Bools] | None = None  # to which groups, whether they have rows or not
+
+    def read(self, view: View, guards: Guards) -> Reading:
+        estimate = self.of(view)
+        why = guards.why(self.reads, self.tally)
+        if self.applies:
+            why = np.where(why == Reason.NOT_PRESENT, Reason.NONE, why).astype(np.int8)
+            why = because(why, ~self.applies(view) | (estimate.rows == 0), Reason.NOT_PRESENT)
+        value = estimate.value
+        why = sized(
+            because(why, ~np.isfinite(value), Reason.UNDEFINED), estimate.rows, view.spec.min_group_size
+        )
+        groups = max(1, int(view.panel.real.sum()))
+        return Reading(
+            exact(value),
+            why,
+            lambda tail, together: estimate.bounds(z_score(tail / groups if together else tail)),
+        )
+
+
+class Form(Enum):
+    RATIO = "ratio"
+    GAP = "gap"  # positive when the group is worse off
+    DISTANCE = "distance"  # the absolute gap
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(GroupMetric):
+    """A group against the configured reference, or else against the best-off. Of several parts, the largest."""
+
+    form: Form
+    of: tuple[Formula, ...] = ()
+    less_is_better: bool = False
+    pairs: Callable[[View], Pairs] | None = None  # in place of `of`, where each pair has a formula of its own
+    best_by: Formula | None = None  # picks the default reference, where the compared number should not
+    interval: bool = True
+
+    def __post_init__(self) -> None:
+        ratio = self.form is Form.RATIO
+        object.__setattr__(self, "worse", "lower" if ratio and not self.less_is_better else "higher")
+        if self.span == (0, 1) and self.form is not Form.DISTANCE:
+            object.__setattr__(self, "span", (0, np.inf) if ratio else (-1, 1))
+
+    def read(self, view: View, guards: Guards) -> Reading:
+        if self.pairs:
+            parts: list[Pairs] = [self.pairs(view)]
+        elif self.form is Form.RATIO:
+            parts = [Ratio(formula(view)) for formula in self.of]
+        else:
+            parts = [Gap(formula(view), self.less_is_better) for formula in self.of]
+        why = because(guards.why(self.reads, self.tally), ~view.panel.real, Reason.NOT_COMPARED)
+        for part in parts:
+            why = sized(why, part.rows, view.spec.min_group_size)
+            why = because(why, ~np.isfinite(part.level), Reason.UNDEFINED)
+        eligible = why == 0
+        reference, fixed = self._reference(view, parts[0], eligible)
+        why = because(why, (reference < 0)[:, None], Reason.NO_REFERENCE)
+        against = _Against(self, eligible, reference if fixed else None)
+        value = np.where(why == 0, reduce(np.maximum, map(against.value, parts)), np.nan)
+        why = because(why, ~np.isfinite(value), Reason.UNDEFINED)
+        return Reading(exact(value), why, partial(against.bounds, parts), reference)
+
+    def _reference(self, view: View, pairs: Pairs, eligible: Bools) -> tuple[Ints, bool]:
+        """Each span's reference, or -1, and whether it was settled without looking at the compared number."""
+        named = view.panel.attribute.reference
+        if named is None:
+            level = self.best_by(view).value if self.best_by else pairs.level
+            merit = np.where(eligible, -level if self.less_is_better else level, -np.inf)
+        else:
+            merit = np.where(eligible & [group == named for group in view.panel.groups], 0, -np.inf)
+        found = (eligible.sum(axis=1) > 1) & (merit.max(axis=1) > -np.inf)
+        return np.where(found, merit.argmax(axis=1), -1), named is not None or self.best_by is not None
+
+
+@dataclass(frozen=True)
+class _Against:
+    """Reduces pairs to one number a group: against a fixed reference, or the worst against any eligible one."""
+
+    metric: Comparison
+    eligible: Bools
+    fixed: Ints | None
+
+    def _reduce(self, pairs: Floats) -> Floats:
+        if self.fixed is not None:
+            return pairs[np.arange(len(pairs)), :, self.fixed]
+        if self.metric.worse == "higher":
+            highest: Floats = np.where(self.eligible[:, None, :], pairs, -np.inf).max(axis=-1)
+            return highest
+        # 0 ÷ 0 against another group that is never favored says nothing about the ratio to the best-off.
+        pairs = np.where(self.eligible[:, None, :], pairs, np.nan)
+        others = np.where(np.eye(pairs.shape[-1], dtype=bool), np.nan, pairs)
+        return np.minimum(np.fmin.reduce(others, axis=-1), 1)  # type: ignore[no-any-return]
+
+    def value(self, pairs: Pairs) -> Floats:
+        value = self._reduce(pairs.value)
+        return np.abs(value) if self.metric.form is Form.DISTANCE else value
+
+    def bounds(self, parts: list[Pairs], tail: float, together: bool) -> Bounds:
+        """The best of many is partly luck, so the bound on the fair side is widened for the choice."""
+        sizes = self.eligible.sum(axis=1).tolist()
+        if self.fixed is None:
+            tests = [size * size // 4 if together else size - 1 for size in sizes]
+        else:
+            tests = [size - 1 if together else 1 for size in sizes]
+        wide = np.array([[z_score(tail / max(1, number) / len(parts))] for number in tests])
+        plain = wide if self.fixed is not None else np.full_like(wide, z_score(tail))
+        z_lower, z_upper = (wide, plain) if self.metric.worse == "higher" else (plain, wide)
+        itself = np.eye(self.eligible.shape[1], dtype=bool)
+        even = 1 if self.metric.form is Form.RATIO else 0
+        lowers, uppers = [], []
+        for pairs in parts:
+            lower = self._reduce(np.where(itself, even, pairs.lower(z_lower)))
+            upper = self._reduce(np.where(itself, even, pairs.upper(z_upper)))
+            if self.metric.form is Form.DISTANCE:
+                lower, upper = np.maximum(0, np.maximum(lower, -upper)), np.maximum(-lower, upper)
+            lowers.append(lower + 0.0)
+            uppers.append(upper + 0.0)
+        return reduce(np.maximum, lowers), reduce(np.maximum, uppers)

@@ -1,0 +1,161 @@
+"""The groups of one attribute, and their counts over any spans of time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from exporter.counts.counts import Counts
+from exporter.fairness import cube
+from exporter.fairness.cube import STATES, Cube
+from exporter.fairness.spec import AttributeSpec, Need, Scope, Spec, Window
+from exporter.tallies import ABSENT_NEGATIVE, TOTAL, UNKNOWN, Bools, Cell, Floats, Kind, Sheet, Tally
+from exporter.values import MISSING, RARE
+
+# Sums a sheet into [span, cell, measure]. The flag asks for the matured spans in place of the recent ones.
+Summer = Callable[[Sheet, bool], Floats]
+
+
+def over_windows(windows: Sequence[Window]) -> Summer:
+    return lambda sheet, matured: np.stack(
+        [sheet.total(*w.matured if matured else w.recent) for w in windows]
+    )
+
+
+def _state(code: str | int, positive: bool = True) -> int:
+    """A code's place on an axis of a cube. A class name is positive or negative as the caller says."""
+    if isinstance(code, str):
+        return int(positive)
+    return code % ABSENT_NEGATIVE if code >= 0 else 2 if code == UNKNOWN else 3
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One attribute in one segment, and for a multiclass model perhaps one class against the rest."""
+
+    counts: Counts
+    spec: Spec
+    attribute: AttributeSpec
+    scope: Scope
+
+    def sheet(self, kind: Kind = Kind.OUTCOMES) -> Sheet | None:
+        return self.counts.sheets.get((Tally(kind, self.attribute.name), self.scope.segment))
+
+    @cached_property
+    def provides(self) -> frozenset[Need]:
+        extra = {Need.BINARY} if self.scope.class_ else set()
+        return (self.spec.provides | extra) - (set() if self.attribute.population else {Need.POPULATION})
+
+    @cached_property
+    def _served_as(self) -> dict[str, str]:
+        """Each group's public name. Rare ones could identify someone, unless the config itself names them."""
+        rows: dict[str, float] = {}
+        if sheet := self.sheet():
+            by_cell = np.bincount(sheet.cell, sheet.values[:, 0]).tolist()
+            for cell, number in zip(sheet.cells, by_cell, strict=True):
+                rows[cell.group] = rows.get(cell.group, 0) + number
+        least = self.spec.min_group_size if self.spec.pool_rare else 0
+        names = {name: name if number >= least or name == MISSING else RARE for name, number in rows.items()}
+        return names | {name: name for name in self.attribute.population}
+
+    @cached_property
+    def groups(self) -> tuple[str, ...]:
+        return tuple(sorted(set(self._served_as.values()), key=lambda name: (name in (MISSING, RARE), name)))
+
+    @cached_property
+    def real(self) -> Bools:
+        """Which groups may be compared and judged."""
+        return np.array([name not in (MISSING, RARE) for name in self.groups], dtype=bool)
+
+    def levels(self, kind: Kind) -> list[str | int]:
+        """The versions or strata, in the order of a cube's level axis."""
+        sheet = self.sheet(kind)
+        return sorted({cell.level for cell in sheet.cells}) if sheet else []
+
+    def _states(self, cell: Cell) -> tuple[int, int]:
+        if name := self.scope.class_:
+            return _state(cell.prediction, cell.prediction == name), _state(
+                cell.outcome, cell.outcome == name
+            )
+        # Over all classes at once, a prediction is positive, and so is an outcome that matches it.
+        return _state(cell.prediction), _state(cell.outcome, cell.outcome == cell.prediction)
+
+    def cube(self, kind: Kind, summer: Summer, *, matured: bool) -> Cube:
+        measures = self.spec.measures
+        sheet = self.sheet(kind) or Sheet(
+            (), np.empty(0, int), np.empty(0, np.int32), np.empty((0, len(measures)))
+        )
+        level = {name: index for index, name in enumerate(self.levels(kind))}
+        depth = STATES if kind is Kind.DECISIONS else max(1, len(level))
+        if kind is Kind.DECISIONS:
+            level = {code: _state(code) for code in level}
+        group = {name: index for index, name in enumerate(self.groups)}
+        places = np.array(
+            [(group[self._served_as[c.group]], level[c.level], *self._states(c)) for c in sheet.cells],
+            dtype=int,
+        ).reshape(-1, 4)
+        sums = summer(sheet, matured)
+        data = np.zeros((len(sums), len(group), len(measures), depth, STATES, STATES))
+        np.add.at(np.moveaxis(data, (0, 2), (-2, -1)), tuple(places.T), sums.swapaxes(0, 1))
+        return Cube(data, measures)
+
+
+def _classes(counts: Counts, segment: str) -> list[str]:
+    cells = counts.sheets[TOTAL, segment].cells
+    return sorted(
+        {name for cell in cells for name in (cell.prediction, cell.outcome) if isinstance(name, str)}
+    )
+
+
+def panels(counts: Counts, spec: Spec) -> Iterator[Panel]:
+    """Every attribute that is not withheld, in every segment and class."""
+    for segment in counts.segments:
+        classes = ["", *_classes(counts, segment)]
+        for attribute in spec.attributes:
+            if (Tally(Kind.OUTCOMES, attribute.name), segment) in counts.sheets:
+                for name in classes:
+                    yield Panel(counts, spec, attribute, Scope(attribute.name, segment, name))
+
+
+class View:
+    """A panel's counts over some spans of time: what the catalogue's formulas read."""
+
+    def __init__(self, panel: Panel, summer: Summer) -> None:
+        self.panel = panel
+        self.spec = panel.spec
+        self._summer = summer
+        self._cubes: dict[tuple[Kind, bool], Cube] = {}
+        good = panel.spec.positive_is_favorable
+        self.favorable = cube.PREDICTED_POSITIVE if good else cube.PREDICTED_NEGATIVE
+        self.unfavorable = cube.PREDICTED_NEGATIVE if good else cube.PREDICTED_POSITIVE
+        self.deserving = cube.WAS_POSITIVE if good else cube.WAS_NEGATIVE
+        self.undeserving = cube.WAS_NEGATIVE if good else cube.WAS_POSITIVE
+        self.granted = cube.DECIDED_POSITIVE if good else ~cube.DECIDED_POSITIVE
+
+    def cube(self, kind: Kind, *, matured: bool = False) -> Cube:
+        if (kind, matured) not in self._cubes:
+            self._cubes[kind, matured] = self.panel.cube(kind, self._summer, matured=matured)
+        return self._cubes[kind, matured]
+
+    @property
+    def recent(self) -> Cube:
+        return self.cube(Kind.OUTCOMES)
+
+    @property
+    def matured(self) -> Cube:
+        return self.cube(Kind.OUTCOMES, matured=True)
+
+    def stand_in(self, matured: Cube) -> Cube:
+        """Matured counts, with known outcomes weighted to stand in for the rest where the config says they can."""
+        return matured.covering() if self.spec.representative else matured
+
+    @cached_property
+    def labelled(self) -> Cube:
+        return self.stand_in(self.matured)
+
+    def by_class(self) -> Iterator["View"]:
+        """The same spans, for each class against the rest."""
+        panel = self.panel
+        for name in _classes(panel.counts, panel.scope.segment):
+            yield View(replace(panel, scope=panel.scope._replace(class_=name)), self._summer)

@@ -1,0 +1,86 @@
+"""What the statistics need to know about a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from exporter.tallies import Measure
+
+
+class Need(StrEnum):
+    """Something that a metric needs. The value says what provides it in the config."""
+
+    BINARY = "yes/no predictions"
+    CLASSES = "task: binary or multiclass"
+    REGRESSION = "task: regression"
+    OUTCOMES = "outcomes"
+    SCORE = "predictions.score"
+    DECISION = "predictions.decision"
+    VERSION = "predictions.version"
+    SAMPLE_RATE = "predictions.sample_rate"
+    CONTROL = "control"
+    POPULATION = "population on the attribute"
+    FEATURES = "features"
+    BASELINE = "baseline"
+
+
+@dataclass(frozen=True)
+class AttributeSpec:
+    name: str
+    reference: str | None = None
+    population: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    model: str
+    attributes: tuple[AttributeSpec, ...]
+    provides: frozenset[Need]
+    windows: Mapping[str, int]  # seconds by name, shortest first
+    measures: tuple[Measure, ...] = (Measure.ROWS,)
+    positive_is_favorable: bool = True
+    matures_after: int = 0
+    complete_after: int = 0
+    observed_always: bool = True
+    representative: bool = False
+    min_group_size: int = 30
+    features: tuple[str, ...] = ()
+    requested: frozenset[str] = frozenset()  # metrics to compute although they are not exported by default
+    pool_rare: bool = True
+
+    @property
+    def multiclass(self) -> bool:
+        return Need.CLASSES in self.provides and Need.BINARY not in self.provides
+
+
+class Window(NamedTuple):
+    """The buckets of a window: `recent` for predictions, `matured` for whatever needs outcomes."""
+
+    name: str
+    recent: tuple[int, int]
+    matured: tuple[int, int]
+
+
+def windows_at(spec: Spec, width: int, now: float) -> list[Window]:
+    """Each window runs from the bucket that holds `now - length`. A partly matured bucket is left out."""
+    stop = int(now // width) + 1
+    ripe = now - spec.matures_after
+    matured_stop = int(ripe // width) if spec.matures_after else stop
+    return [
+        Window(name, (int((now - length) // width), stop), (int((ripe - length) // width), matured_stop))
+        for name, length in spec.windows.items()
+    ]
+
+
+class Scope(NamedTuple):
+    """Whom a table of numbers is about. Parts that do not apply are empty."""
+
+    attribute: str
+    segment: str = ""
+    class_: str = ""
+    feature: str = ""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {name.rstrip("_"): value for name, value in self._asdict().items() if value}

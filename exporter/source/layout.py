@@ -1,0 +1,56 @@
+"""Which tallies and measures a model's config asks for."""
+
+import hashlib
+
+from exporter.config.model import Model
+from exporter.tallies import TOTAL, Kind, Measure, Tally
+
+
+def measures_of(model: Model) -> tuple[Measure, ...]:
+    measures = [Measure.ROWS]
+    if model.predictions.sample_rate:
+        measures += [Measure.WEIGHT, Measure.WEIGHT_2]
+    if model.predictions.score:
+        measures += [Measure.SCORED, Measure.SCORE, Measure.SCORE_2]
+    if model.task == "regression":
+        measures += [Measure.SCORE, Measure.SCORE_2]
+        if model.outcomes:
+            measures += [Measure.ERROR, Measure.ERROR_ABS, Measure.ERROR_2, Measure.ERROR_4]
+    return tuple(measures)
+
+
+def tallies_of(model: Model) -> tuple[Tally, ...]:
+    """The tallies that are kept by bucket."""
+    given = {
+        Kind.OUTCOMES: True,
+        Kind.DECISIONS: model.predictions.decision,
+        Kind.VERSIONS: model.predictions.version,
+        Kind.STRATA: model.control,
+    }
+    overall = [TOTAL, Tally(Kind.DECISIONS)] if model.predictions.decision else [TOTAL]
+    return (
+        *overall,
+        *(Tally(kind, name) for kind, value in given.items() if value for name in model.groupings),
+    )
+
+
+def fingerprint(model: Model, source: str) -> str:
+    """Changes with whatever changes the meaning of stored counts. `source` says where they come from."""
+    meaning = model.model_dump(
+        include={
+            "task": True,
+            "favorable": True,
+            "predictions": True,
+            "outcomes": True,
+            "attributes": {"__all__": {"column", "sql", "bins", "map"}},
+            "intersections": True,
+            "split_by": True,
+            "control": True,
+            "bucket": True,
+            "max_groups": True,
+        },
+        exclude={"predictions": {"complete_after"}, "outcomes": {"matures_after", "representative"}},
+        exclude_defaults=True,
+        warnings=False,
+    )
+    return hashlib.sha256(repr((source, meaning)).encode()).hexdigest()

@@ -1,0 +1,132 @@
+"""The contract between the source and the statistics: named tallies of additive measures, per bucket."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+# A prediction, outcome or decision is one of these codes, or a class name in a multiclass model.
+# A usable number in a regression is POSITIVE.
+NEGATIVE, POSITIVE = 0, 1
+UNKNOWN = -1  # NULL or blank
+UNLISTED = -2  # in neither list, or not a number
+CONFLICT = -3  # outcome rows that disagree and cannot be ordered
+NO_RATE = -4  # a prediction whose sample rate is not in (0, 1]
+ABSENT_NEGATIVE, ABSENT_POSITIVE = 2, 3  # no outcome is stored, and `absent_means` says what that means
+
+
+class Kind(StrEnum):
+    """What a tally counts by, beside the segment and the group."""
+
+    OUTCOMES = "outcomes"  # prediction × outcome
+    DECISIONS = "decisions"  # decision × prediction × outcome
+    VERSIONS = "versions"  # version × prediction
+    STRATA = "strata"  # control × prediction
+    FEATURE = "feature"  # one feature's value or bin
+
+
+class Tally(NamedTuple):
+    kind: Kind
+    attribute: str = ""  # an attribute or an intersection; empty for everyone together
+    feature: str = ""
+
+
+TOTAL = Tally(Kind.OUTCOMES)
+
+
+class Cell(NamedTuple):
+    """One combination of a tally's dimensions. Those that the tally lacks keep their default."""
+
+    group: str = ""
+    level: str | int = ""  # the decision, version, stratum or feature value
+    prediction: str | int = UNKNOWN
+    outcome: str | int = UNKNOWN
+
+    @property
+    def labelled(self) -> bool:
+        return self.outcome not in (UNKNOWN, ABSENT_NEGATIVE, ABSENT_POSITIVE)
+
+
+class Measure(StrEnum):
+    """A sum over a cell's rows. All but the first are weighted by 1 ÷ the sample rate."""
+
+    ROWS = "rows"
+    WEIGHT = "weight"
+    WEIGHT_2 = "weight_2"
+    SCORED = "scored"  # rows that have a score
+    SCORE = "score"  # the score, or a regression's prediction
+    SCORE_2 = "score_2"
+    ERROR = "error"  # a regression's prediction − outcome
+    ERROR_ABS = "error_abs"
+    ERROR_2 = "error_2"
+    ERROR_4 = "error_4"
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One tally in one segment, sparse: entry i adds `values[i]` to `cells[cell[i]]` in `bucket[i]`.
+
+    Entries are sorted by bucket. The first measure is always ROWS.
+    """
+
+    cells: tuple[Cell, ...]
+    bucket: Ints
+    cell: NDArray[np.int32]
+    values: Floats
+
+    def _bin(self, part: slice, index: NDArray[np.integer], size: int) -> Floats:
+        return np.stack([np.bincount(index, column, size) for column in self.values[part].T], -1, dtype=float)
+
+    def between(self, start: int, stop: int) -> slice:
+        first, last = np.searchsorted(self.bucket, (start, stop))
+        return slice(first, max(first, last))
+
+    def total(self, start: int, stop: int) -> Floats:
+        """[cell, measure], summed over the buckets from `start` up to `stop`."""
+        part = self.between(start, stop)
+        return self._bin(part, self.cell[part], len(self.cells))
+
+    def series(self, start: int, stop: int, step: int = 1) -> Floats:
+        """[period, cell, measure], for consecutive periods of `step` buckets."""
+        part = self.between(start, stop)
+        periods = max(0, -((start - stop) // step))
+        index = (self.bucket[part] - start) // step * len(self.cells) + self.cell[part]
+        shape = (periods, len(self.cells), self.values.shape[1])
+        return self._bin(part, index, periods * len(self.cells)).reshape(shape)
+
+
+SheetKey = tuple[Tally, str]  # the tally and the segment, which is empty without `split_by`
+Sheets = dict[SheetKey, Sheet]
+
+
+@dataclass(frozen=True)
+class Counted:
+    """The answer to one counting query."""
+
+    sheets: Sheets = field(default_factory=dict)
+    crowded: frozenset[Tally] = frozenset()  # not fetched, for having too many distinct values
+    ahead: frozenset[int] = frozenset()  # buckets that hold an outcome whose `inserted_at` is in the future
+    newest: float | None = None  # the time of the latest prediction
+
+
+def gather(bucket: Ints, cell: NDArray[np.integer], values: Floats, size: int) -> tuple[Ints, Ints, Floats]:
+    """Entries of `size` cells, sorted, with repeats added together and empty ones dropped."""
+    position, inverse = np.unique(bucket * size + cell, return_inverse=True)
+    sums = np.stack([np.bincount(inverse, column, len(position)) for column in values.T], -1, dtype=float)
+    kept = sums[:, 0] != 0
+    return *np.divmod(position[kept], size), sums[kept]
+
+
+def pruned(cells: list[Cell], bucket: Ints, cell: NDArray[np.integer], values: Floats) -> Sheet:
+    """A sheet from sorted entries, without the cells that none of them uses."""
+    used = np.bincount(cell, minlength=len(cells)) > 0
+    if not used.all():
+        cells = [cells[i] for i in np.flatnonzero(used)]
+        cell = (np.cumsum(used) - 1)[cell]
+    return Sheet(tuple(cells), bucket, cell.astype(np.int32, copy=False), values)

@@ -1,0 +1,166 @@
+"""From a model's config to what the pure statistics need, with the checks that need the catalogue."""
+
+from dataclasses import dataclass
+
+from exporter.config.model import Model, RuleConfig
+from exporter.config.schema import Config
+from exporter.drift.rules import Rule
+from exporter.errors import ConfigError, suggest
+from exporter.fairness.catalogue import CATALOGUE
+from exporter.fairness.guards import Reads
+from exporter.fairness.metric import Count, GroupMetric, Metric
+from exporter.fairness.spec import AttributeSpec, Need, Spec
+from exporter.source.layout import measures_of
+from exporter.values import intersect, normalise_answer
+
+
+@dataclass(frozen=True)
+class Wired:
+    name: str
+    model: Model
+    spec: Spec
+    rules: tuple[Rule, ...]
+
+
+def wire_all(config: Config) -> dict[str, Wired]:
+    return {name: wire(name, model) for name, model in config.models.items()}
+
+
+def wire(name: str, model: Model) -> Wired:
+    configured = model.rules if model.rules is not None else _default_rules(model)
+    outcomes = model.outcomes
+    spec = Spec(
+        model=name,
+        attributes=tuple(_attribute(model, *grouping) for grouping in model.groupings.items()),
+        provides=_provides(model),
+        windows=dict(model.windows),
+        measures=measures_of(model),
+        positive_is_favorable=model.favorable != "negative",
+        matures_after=model.matures_after,
+        complete_after=model.predictions.complete_after,
+        observed_always=not outcomes or outcomes.observed_when != "favorable",
+        representative=bool(outcomes and outcomes.representative),
+        min_group_size=model.min_group_size,
+        features=tuple(model.features),
+        requested=frozenset(model.export).union(rule.metric for rule in configured),
+    )
+    for metric in model.export:
+        _metric(f"models.{name}.export", metric, spec)
+    rules: list[Rule] = []
+    for index, written in enumerate(configured):
+        key = f"models.{name}.rules.{index}"
+        rule = _rule(key, written, model, spec)
+        for other in rules:
+            same = (other.metric, other.window, other.class_) == (rule.metric, rule.window, rule.class_)
+            if same and set(other.attributes) & set(rule.attributes):
+                raise ConfigError(
+                    f"{key}: a second rule on {rule.metric} for the same window and attribute; "
+                    "give min and max in one rule, or another window"
+                )
+        rules.append(rule)
+    return Wired(name, model, spec, tuple(rules))
+
+
+def _attribute(model: Model, name: str, parts: tuple[str, ...]) -> AttributeSpec:
+    """An intersection has a reference when each of its parts has one."""
+    options = [model.attributes[part] for part in parts]
+    references = [option.configured_group(option.reference) for option in options if option.reference]
+    population: dict[str, float] = {}
+    for value, share in options[0].population.items() if len(parts) == 1 else ():
+        group = options[0].configured_group(value)
+        population[group] = population.get(group, 0) + share
+    return AttributeSpec(name, intersect(references) if len(references) == len(parts) else None, population)
+
+
+def _provides(model: Model) -> frozenset[Need]:
+    given = {
+        Need.BINARY: model.task == "binary",
+        Need.CLASSES: model.task != "regression",
+        Need.REGRESSION: model.task == "regression",
+        Need.OUTCOMES: model.outcomes,
+        Need.SCORE: model.predictions.score,
+        Need.DECISION: model.predictions.decision,
+        Need.VERSION: model.predictions.version,
+        Need.SAMPLE_RATE: model.predictions.sample_rate,
+        Need.CONTROL: model.control,
+        Need.POPULATION: any(attribute.population for attribute in model.attributes.values()),
+        Need.FEATURES: model.features,
+        Need.BASELINE: model.baseline,
+    }
+    return frozenset(need for need, value in given.items() if value)
+
+
+def _default_rules(model: Model) -> list[RuleConfig]:
+    """A regression has none, since its limits are in its own units."""
+    binary = model.task == "binary"
+    observed = model.outcomes is not None and model.outcomes.observed_when != "favorable"
+    defaults = (
+        (binary, RuleConfig(metric="disparate_impact", min=0.8)),
+        (binary and model.favorable == "negative", RuleConfig(metric="unfavorable_rate_ratio", max=1.25)),
+        (binary and observed, RuleConfig(metric="equal_opportunity_gap", max=0.1)),
+        (model.task != "regression" and observed, RuleConfig(metric="accuracy_gap", max=0.1)),
+    )
+    return [rule for applies, rule in defaults if applies]
+
+
+def _metric(key: str, name: str, spec: Spec) -> Metric:
+    if name not in CATALOGUE:
+        raise ConfigError(f'{key}: no metric "{name}"; {suggest(name, CATALOGUE)}')
+    provides = spec.provides | {Need.BINARY} if spec.multiclass else spec.provides
+    if lacking := [need.value for need in CATALOGUE[name].needs if need not in provides]:
+        raise ConfigError(f"{key}: {name} needs {' and '.join(lacking)}, which this model lacks")
+    return CATALOGUE[name]
+
+
+def _rule(key: str, written: RuleConfig, model: Model, spec: Spec) -> Rule:
+    metric = _metric(f"{key}.metric", written.metric, spec)
+    _check_limits(key, written, metric, spec)
+    if written.class_ is None and spec.multiclass and Need.BINARY in metric.needs:
+        raise ConfigError(f"{key}.class: required; {metric.name} compares one class against the rest")
+    if written.class_ is not None and not (spec.multiclass and Need.BINARY in metric.needs):
+        raise ConfigError(f"{key}.class: applies only to yes/no metrics of a model with task: multiclass")
+    names = {window.seconds: window.name for window in model.windows}
+    window = written.window or model.longest
+    if window.seconds not in names:
+        raise ConfigError(
+            f"{key}.window: {window.name} is not among the windows; add it, or {suggest('', spec.windows)}"
+        )
+    choices = [a.name for a in spec.attributes if a.population or Need.POPULATION not in metric.needs]
+    for attribute in written.attributes or ():
+        if attribute not in choices:
+            raise ConfigError(
+                f'{key}.attributes: {metric.name} has no "{attribute}"; {suggest(attribute, choices)}'
+            )
+    if metric.name == "population_shift" and spec.features:
+        choices.append("")
+    return Rule(
+        metric=metric.name,
+        window=names[window.seconds],
+        attributes=tuple(dict.fromkeys(written.attributes or choices)),
+        min=written.min,
+        max=written.max,
+        class_=normalise_answer(written.class_),
+        confirm=written.confirm,
+    )
+
+
+def _check_limits(key: str, written: RuleConfig, metric: Metric, spec: Spec) -> None:
+    """Refuse a rule that could never be judged, or whose answer is the same whatever the data."""
+    if isinstance(metric, Count):
+        raise ConfigError(
+            f"{key}.metric: {metric.name} is a count, not a measure of fairness; alert on its gauge"
+        )
+    refused = Reads.OUTCOMES_OF_NEGATIVE if spec.positive_is_favorable else Reads.OUTCOMES_OF_POSITIVE
+    unobserved = not spec.observed_always and not spec.representative
+    if unobserved and isinstance(metric, GroupMetric) and metric.reads in (Reads.OUTCOMES, refused):
+        raise ConfigError(
+            f"{key}.metric: {metric.name} needs outcomes of unfavorable predictions, "
+            "and observed_when: favorable says that there are none"
+        )
+    low, high = metric.span
+    for side, limit in (("min", written.min), ("max", written.max)):
+        if limit is not None and not low < limit < high:
+            raise ConfigError(
+                f"{key}.{side}: {metric.name} lies between {low:g} and {high:g}, so {limit:g} is no limit; "
+                "write shares as 0.1, not 10"
+            )
