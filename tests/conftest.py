@@ -1,0 +1,69 @@
+"""Servers shared by the whole run. A test that stops or restarts one should start its own."""
+
+import os
+
+import pytest
+
+from tests.servers import Chromium, MariaDB, PgBouncer, Postgres, Trino
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with PgBouncer(postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDB() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def trino():
+    with Trino() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    # Not for the session: Playwright's event loop would be in the way of every later `asyncio.run`.
+    with Chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(chromium):
+    with chromium.new_page() as page:
+        yield page
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keeps the tests that use Trino, as a fixture or by a parameter's name, on one worker and one cluster."""
+    for item in items:
+        if "trino" in item.fixturenames or "trino" in item.name.partition("[")[2]:
+            item.add_marker(pytest.mark.xdist_group("trino"))
+
+
+def _fail_if_skipped_in_ci(report):
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"Nothing may be skipped in CI. {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped_in_ci((yield))
