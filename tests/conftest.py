@@ -46,7 +46,7 @@ def page(chromium):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keeps the tests that use Trino, as a fixture or by a parameter's name, on one worker and one cluster."""
+    """Keeps the tests that name Trino, as a fixture or a parameter, on one worker and one cluster."""
     for item in items:
         if "trino" in item.fixturenames or "trino" in item.name.partition("[")[2]:
             item.add_marker(pytest.mark.xdist_group("trino"))
