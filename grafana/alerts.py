@@ -1,0 +1,184 @@
+"""Every alert, as one PromQL expression that serves both Prometheus and Grafana."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from exporter.fairness.reading import Reason
+from exporter.values import MISSING
+
+from .promql import RULE, SUBJECT, any_of
+
+VALUE = "<value>"  # each engine has its own name for the expression's value
+
+# Replicas differ in every other target label, so they raise one alert. Separate installations do not.
+_INSTALLATION = "cluster, namespace, job"
+_MODEL = f"{_INSTALLATION}, model"
+
+
+@dataclass(frozen=True)
+class Alert:
+    name: str
+    severity: Literal["critical", "warning", "info"]
+    wait: str
+    expression: str
+    summary: str
+    description: str
+
+
+def _seen(gauge: str, labels: str = "", pick: str = "max") -> str:
+    """One series for all replicas, carried over a restart or a missed scrape, which would resolve an alert."""
+    return f"{pick} by ({_MODEL}{labels and ', '}{labels}) (last_over_time(fairness_{gauge}[5m]))"
+
+
+def _withheld(labels: str, *reasons: Reason) -> str:
+    return _seen(f"withheld{{reason=~{any_of(reason.label for reason in reasons)}}}", labels)
+
+
+def _raised(gauge: str) -> str:
+    return f"{_seen(gauge, SUBJECT)} == 1"
+
+
+def _with_value(condition: str) -> str:
+    """The metric's value where the condition holds, or NaN while the value is withheld."""
+    return f"({_seen('rule_value', SUBJECT)} and ({condition}))\nor ({condition}) * NaN"
+
+
+def _missing_share(end: str) -> str:
+    window = f"{end} by ({_MODEL}) (1, {_seen('window_start_timestamp_seconds', 'window')})"
+    share = _seen(f'group_share{{group="{MISSING}"}}', "segment, attribute, window")
+    return f"max without (window) ({share} and on ({_MODEL}, window) {window})"
+
+
+def _newest_job(statuses: str) -> str:
+    jobs = f'fairness_retrain_last_job_timestamp_seconds{{status=~"{statuses}"}}'
+    return f"time() - max by ({_MODEL}, status) ({jobs}) < 86400"
+
+
+def _part(label: str, text: str) -> str:
+    return f"{{{{ with .Labels.{label} }}}}{text.replace('%', '{{ . }}')}{{{{ end }}}}"
+
+
+# `.Labels` rather than `$labels`: some Grafana versions expand `$` in provisioned annotations.
+_WHERE = "{{ .Labels.model }}" + _part("segment", " (%)")
+_WHO = _part("attribute", " for %") + _part("group", " = %") + _part("class", ", class %")
+_WHO += _part("feature", ", feature %")
+_METRIC = _WHERE + ": {{ .Labels.metric }}"
+_NOW = f'{{{{ if eq {VALUE} {VALUE} }}}}It is {{{{ printf "%.3g" {VALUE} }}}} over {{{{ .Labels.window }}}}. {{{{ end }}}}'  # noqa: E501
+_PERCENT = f"{{{{ humanizePercentage {VALUE} }}}}"
+_DURATION = f"{{{{ humanizeDuration {VALUE} }}}}"
+
+_FAILING = f"{_seen('up', pick='min')} == 0"
+_BUCKET = _seen("bucket_seconds")
+_LAST_PREDICTION = _seen("last_prediction_timestamp_seconds")
+_UNUSABLE = _seen("unusable_rows", "reason")
+_GROUPS = "segment, window, attribute, group"
+_ROWS = f"{_seen('logged_predictions', _GROUPS)} or {_seen('predictions', _GROUPS)}"
+_GONE = (
+    f"max by ({_INSTALLATION}) (last_over_time(fairness_build_info[1d]))"
+    f" unless max by ({_INSTALLATION}) (fairness_build_info)"
+)
+
+# fmt: off
+_FAIRNESS = (
+    Alert("FairnessBreach", "critical", "0s",
+          _with_value(_raised("breach")),
+          f"{_METRIC} is past its limit{_WHO}",
+          _NOW + "The breach is confirmed, and lasts until newer predictions show a recovery."),
+    Alert("FairnessSuspected", "warning", "15m",
+          _with_value(f"{_raised('suspected')} unless {_raised('breach')}"),
+          f"{_METRIC} is probably past its limit{_WHO}",
+          _NOW + "Its whole confidence interval is past the limit, but no breach is confirmed yet."),
+    Alert("FairnessGapWidening", "warning", "15m",
+          _with_value(f"{_raised('widening')} unless {_raised('breach')}"),
+          f"{_METRIC} is getting worse{_WHO}",
+          _NOW + "The gap has been growing by more than chance explains."),
+    Alert("FairnessFeedbackSignal", "warning", "15m",
+          f"{_seen('feedback_signal', 'segment, class, attribute, group, signal')} == 1",
+          f"{_WHERE}: {{{{ .Labels.signal }}}}{_WHO}",
+          "This trend is consistent with a feedback loop. A change in the outside world can look the same."),
+)
+
+_DATA = (
+    Alert("FairnessRuleNotJudged", "warning", "1h",
+          f"{_seen('rule_judged', RULE)} == 0\n"
+          f"unless on ({_MODEL}, window) {_withheld('window', Reason.STALE, Reason.NO_PREDICTIONS)}",
+          f"{_METRIC} cannot be judged{_WHO}",
+          "No group has a number over {{ .Labels.window }}, so a breach would go unseen."),
+    Alert("FairnessOutcomesWithheld", "warning", "1h",
+          _withheld("segment, attribute, group, reason",
+                    Reason.SELECTIVE_OUTCOMES, Reason.OUTCOMES_FOLLOW_PREDICTIONS),
+          f"{_WHERE}: outcome metrics are withheld{_WHO} ({{{{ .Labels.reason }}}})",
+          "The recorded outcomes depend on the prediction, so error rates would be wrong."),
+    Alert("FairnessOutcomesStopped", "warning", "1h",
+          f"min without (window) ({_seen('outcome_coverage', 'window')}) == 0",
+          f"{_WHERE}: outcomes have stopped arriving",
+          "A whole window of predictions has matured without a single outcome."),
+    Alert("FairnessGroupWithheld", "warning", "15m",
+          _withheld("segment, feature, attribute, group, reason", Reason.UNUSABLE_ROWS, Reason.TOO_MANY_GROUPS),
+          f"{_WHERE}: numbers are withheld{_WHO} ({{{{ .Labels.reason }}}})",
+          "The data does not fit the config, so these people are not monitored."),
+    Alert("FairnessUnusableRows", "warning", "15m",
+          f"{_UNUSABLE} / ({_UNUSABLE} + on ({_MODEL}) group_left ()\n"
+          f"max by ({_MODEL}) (sum without (segment, group) ({_ROWS}))) > 0.01",
+          f"{_WHERE}: rows are being left out ({{{{ .Labels.reason }}}})",
+          f"About {_PERCENT} of the rows in the longest window are unusable."),
+    Alert("FairnessMissingGroupSurge", "warning", "15m",
+          f"{_missing_share('topk')}\n> 0.1 + {_missing_share('bottomk')}",
+          f"{_WHERE}: a surge of {MISSING}{_WHO}",
+          f"{_PERCENT} of the predictions in the shortest window have no group, and no rule covers them."),
+    # Silence is measured up to the last refresh, so an outage or a slow schedule does not read as silence.
+    Alert("FairnessPredictionsStopped", "warning", "15m",
+          f"{_seen('last_refresh_timestamp_seconds')} - {_LAST_PREDICTION}\n"
+          f"> {_seen('complete_after_seconds')} + {_BUCKET} + clamp_max(24 * {_BUCKET}, 86400)\n"
+          f"or ({_withheld('', Reason.NO_PREDICTIONS)} unless {_LAST_PREDICTION}) * NaN",
+          f"{_WHERE}: predictions have stopped arriving",
+          f"{{{{ if eq {VALUE} {VALUE} }}}}The newest is {_DURATION} old.{{{{ else }}}}There are none.{{{{ end }}}}"),
+)
+
+_EXPORTER = (
+    Alert("FairnessRefreshFailing", "critical", "10m",
+          _FAILING,
+          f"{_WHERE}: refreshes are failing",
+          "The status page and the log give the error. Rates are withdrawn after five intervals."),
+    Alert("FairnessRefreshBehind", "warning", "10m",
+          f"max by ({_MODEL}) (time() - fairness_last_refresh_timestamp_seconds\n"
+          f"> 3 * fairness_refresh_interval_seconds + 60)\nunless {_FAILING}",
+          f"{_WHERE}: refreshes are behind",
+          f"The last one finished {_DURATION} ago."),
+    Alert("FairnessRecountBehind", "warning", "1h",
+          f"{_seen('recount_age_seconds')}\n"
+          f"> 2 * ({_seen('recount_every_seconds')} + {_seen('refresh_interval_seconds')})\nunless {_FAILING}",
+          f"{_WHERE}: recounts are behind",
+          f"Some counts were last checked {_DURATION} ago, so late changes to old rows may be missing."),
+    Alert("FairnessExporterAbsent", "critical", "5m",
+          f"({_GONE})\nor on () absent(fairness_build_info)",
+          "fairness-exporter is not being scraped" + _part("job", " (job %)"),
+          "No replica answers, so no other fairness alert can fire."),
+    Alert("FairnessConfigReloadFailed", "warning", "5m",
+          f"min by ({_INSTALLATION}) (fairness_config_last_reload_successful) == 0",
+          "fairness-exporter refused its new config" + _part("job", " (job %)"),
+          "The old config is still running, and the next restart will fail. The log gives the error."),
+)
+
+_RETRAINING = (
+    Alert("FairnessRetrainFailed", "warning", "0s",
+          _newest_job("failed|interrupted"),
+          f"{_WHERE}: the retraining job ended as {{{{ .Labels.status }}}}",
+          "The live model is unchanged. `fairness-exporter jobs` gives the reason."),
+    Alert("FairnessRetrainRejected", "info", "0s",
+          _newest_job("rejected"),
+          f"{_WHERE}: the retrained model was rejected",
+          "The live model is unchanged. `fairness-exporter jobs` gives the reason."),
+    Alert("FairnessRetrainGivenUp", "critical", "0s",
+          f"{_seen('retrain_given_up')} == 1",
+          f"{_WHERE}: retraining has given up",
+          "Three jobs did not end the breach. No more will start for it, so it needs a person."),
+)
+# fmt: on
+
+GROUPS = {
+    "fairness-drift": _FAIRNESS,
+    "fairness-data": _DATA,
+    "fairness-exporter": _EXPORTER,
+    "fairness-retraining": _RETRAINING,
+}
