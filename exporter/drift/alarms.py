@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from exporter.drift.rules import Rule
+from exporter.drift.rules import Rule, Side
 from exporter.fairness.spec import Scope
 
 
@@ -34,11 +34,27 @@ class Episode:
     value: float | None  # the metric over the evidence when it started
     rows: float  # of the group, in that evidence
     score: float | None  # of the scan, when it started
+    side: Side = "min"  # which of the rule's limits was passed
+    evidence_until: float = 0  # the prediction time at which that evidence ended
     ended: float | None = None
     end_reason: str = ""
+
+
+class Signal(NamedTuple):
+    """One test for a feedback loop. `group` is empty where it is about everyone."""
+
+    name: str
+    scope: Scope
+    group: str
+    holds: bool
 
 
 @dataclass(frozen=True)
 class Alarms:
     open: tuple[Episode, ...] = ()
     ended: tuple[Episode, ...] = field(default=(), compare=False)  # by the step that returned this
+    scanned: float = 0  # the end of the last bucket that was scanned
+    rules: tuple[Rule, ...] = ()  # in force at that scan
+    cleared: tuple[tuple[Subject, float], ...] = ()  # predictions before this time are no longer evidence
+    widening: tuple[tuple[Subject, bool], ...] = ()
+    signals: tuple[Signal, ...] = ()

@@ -1,14 +1,28 @@
 """The one pure step, which serves `run`, `audit`, `backfill` and the retraining gate."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
 
 from exporter.counts.counts import Counts
-from exporter.drift.alarms import Alarms
-from exporter.drift.rules import Rule, judge
-from exporter.drift.snapshot import Snapshot
+from exporter.drift.alarms import Alarms, Signal, Subject
+from exporter.drift.episodes import Ledger, judged_subjects
+from exporter.drift.history import History, span_of
+from exporter.drift.rules import Rule, Verdict, judge
+from exporter.drift.scan import Scan
+from exporter.drift.signals import loop_signals
+from exporter.drift.snapshot import Gauge, Snapshot
+from exporter.drift.trend import widening
+from exporter.drift.versions import version_gauges
+from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.measure import Withheld, measure, unusable_rows, withheld
+from exporter.fairness.metric import Comparison, GroupMetric
 from exporter.fairness.reading import Reason
-from exporter.fairness.spec import Scope, Spec, Window, windows_at
+from exporter.fairness.spec import Scope, Spec, Window, closed_windows, windows_at
+from exporter.tallies import Floats, Kind
 
 
 def assess(
@@ -29,11 +43,84 @@ def assess(
     )
 
 
+@np.errstate(all="ignore")  # what is undefined comes out as NaN, which is never evidence
 def evaluate(
     counts: Counts, spec: Spec, rules: Sequence[Rule], alarms: Alarms, now: float
 ) -> tuple[Snapshot, Alarms]:
-    """The rolling windows at `now`, and the alarms carried forward."""
-    return assess(counts, spec, rules, windows_at(spec, counts.width, now), now), alarms
+    """The rolling windows at `now`, and the alarms carried forward. Scans run when a bucket has closed."""
+    windows = windows_at(spec, counts.width, now)
+    closed = closed_windows(spec, counts.width, counts.closed, now)
+    snapshot = assess(counts, spec, rules, windows, now)
+    if spec.complete_after:
+        # A batch may be loaded one group at a time, so rules do not see it until it is due.
+        tables = measure(counts, spec, closed, only={rule.metric for rule in rules})
+        snapshot = replace(snapshot, verdicts=tuple(judge(rules, tables, closed)))
+    scanned = closed[-1].recent[1] * counts.width
+    due = (scanned, snapshot.rules) != (alarms.scanned, alarms.rules)
+    ledger = Ledger(alarms, spec, now)
+    ledger.follow_rules(rules)
+    for verdict in snapshot.verdicts:
+        if not _is_scanned(verdict.rule):
+            span, rows = _basis(counts, verdict, closed if spec.complete_after else windows, now)
+            ledger.follow_estimate(verdict, span, rows, renew=due)
+    if due:
+        alarms = replace(_scan(snapshot, closed, ledger), scanned=scanned, rules=snapshot.rules)
+        ledger.follow_groups(counts)
+    alarms = ledger.onto(alarms)
+    signals = tuple(_gauges(snapshot, alarms.signals))
+    return replace(snapshot, breaches=alarms.open, widening=dict(alarms.widening), signals=signals), alarms
+
+
+def _is_scanned(rule: Rule) -> bool:
+    """A metric of a whole attribute or feature has no interval, so its estimate decides."""
+    return rule.confirm and isinstance(CATALOGUE[rule.metric], GroupMetric)
+
+
+def _basis(
+    counts: Counts, verdict: Verdict, windows: Sequence[Window], now: float
+) -> tuple[tuple[float, float], Floats]:
+    """The times of the predictions behind a verdict, and how many of them each group has."""
+    rule, table = verdict.rule, verdict.table
+    row = [window.name for window in windows].index(rule.window)
+    metric, rows = CATALOGUE[rule.metric], table.readings[rule.metric].rows
+    assert rows is not None
+    start, stop = span_of(windows[row], metric) if isinstance(metric, GroupMetric) else windows[row].recent
+    if table.scope.feature and counts.profile:
+        start -= ceil((now - counts.profile.at) / counts.width)
+    return (start * counts.width, min(stop * counts.width, now)), rows[row]
+
+
+def _scan(snapshot: Snapshot, closed: list[Window], ledger: Ledger) -> Alarms:
+    """Scan into the ledger and test the trends, one panel at a time so that memory stays small."""
+    verdicts: dict[Scope, list[Verdict]] = defaultdict(list)
+    for verdict in snapshot.verdicts:
+        if verdict.judged.any():
+            verdicts[verdict.table.scope].append(verdict)
+    trends: list[tuple[Subject, bool]] = []
+    signals: list[Signal] = []
+    for table in snapshot.tables:
+        if table.panel is None:
+            continue
+        history = History(table.panel, closed)
+        signals += loop_signals(history, table)
+        for verdict in verdicts[table.scope]:
+            if _is_scanned(verdict.rule):
+                ledger.follow_scan(verdict, Scan(history, verdict))
+            if isinstance(metric := CATALOGUE[verdict.rule.metric], Comparison):
+                found = widening(history, metric, verdict.rule.limits, verdict.judged, verdict.reference)
+                trends += [
+                    (subject, found[group]) for group, subject in judged_subjects(verdict) if group in found
+                ]
+    return Alarms(widening=tuple(trends), signals=tuple(signals))
+
+
+def _gauges(snapshot: Snapshot, signals: Sequence[Signal]) -> Iterator[Gauge]:
+    for name, scope, group, holds in signals:
+        labels = scope.labels | ({"group": group} if group else {}) | {"signal": name}
+        yield Gauge("feedback_signal", labels, float(holds))
+    for table in snapshot.tables:
+        if table.panel and table.panel.sheet(Kind.VERSIONS):
+            yield from version_gauges(table.panel, snapshot.windows[-1])
 
 
 def withdrawn(spec: Spec, rules: Sequence[Rule], alarms: Alarms, now: float) -> Snapshot:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from exporter.fairness.measure import Table
 from exporter.fairness.spec import Scope, Window
 from exporter.tallies import Bools, Floats
+
+Side = Literal["min", "max"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +23,11 @@ class Rule:
     class_: str = ""
     confirm: bool = True
 
+    @property
+    def limits(self) -> dict[Side, float]:
+        given: dict[Side, float | None] = {"min": self.min, "max": self.max}
+        return {side: limit for side, limit in given.items() if limit is not None}
+
     def covers(self, scope: Scope) -> bool:
         return scope.attribute in self.attributes and scope.class_ == self.class_
 
@@ -28,9 +36,12 @@ class Rule:
         below = upper < (-np.inf if self.min is None else self.min)
         return below | (lower > (np.inf if self.max is None else self.max))
 
+    def side_nearest(self, value: float) -> Side:
+        sides = list(self.limits)
+        return sides[0] if value < sum(self.limits.values()) / len(sides) else sides[-1]
+
     def limit_nearest(self, value: float) -> float:
-        limits = [limit for limit in (self.min, self.max) if limit is not None]
-        return limits[0] if value < sum(limits) / len(limits) else limits[-1]
+        return self.limits[self.side_nearest(value)]
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,7 @@ class Verdict:
     judged: Bools
     past: Bools  # the estimate is beyond a limit
     suspected: Bools  # so is its whole interval, allowing for the number of groups
+    reference: int = -1  # the index of the group compared with, if any
 
 
 @dataclass(frozen=True)
@@ -70,7 +82,9 @@ def judge(rules: Sequence[Rule], tables: Sequence[Table], windows: Sequence[Wind
                 lower, upper = reading.interval(simultaneous=True)
                 suspected = past & rule.past(lower[row], upper[row])
             # A ratio to a rate of zero is infinite after a single row, so it counts only once that is sure.
-            yield Verdict(rule, table, value, judged, np.where(np.isinf(value), suspected, past), suspected)
+            past = np.where(np.isinf(value), suspected, past)
+            reference = -1 if reading.reference is None else int(reading.reference[row])
+            yield Verdict(rule, table, value, judged, past, suspected, reference)
 
 
 def findings(verdicts: Sequence[Verdict]) -> list[Finding]:

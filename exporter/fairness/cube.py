@@ -1,6 +1,6 @@
 """A tally as a dense array, and masks that pick its cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -33,7 +33,7 @@ OVERRIDDEN: Bools = DECIDED & (_DECISION != _PREDICTION)
 
 @dataclass(frozen=True)
 class Cube:
-    """Sums by [span, group, measure, level, prediction, outcome]. Levels are decisions, versions or strata."""
+    """Sums by [span, group, measure, level, prediction, outcome]. Levels: decisions, versions or strata."""
 
     data: Floats
     measures: tuple[Measure, ...]
@@ -51,10 +51,25 @@ class Cube:
     def rate(self, hit: Bools, among: Bools) -> Rate:
         rows = self.rows(among)
         if Measure.WEIGHT not in self.measures:
-            return Rate(self.sum(hit & among) / rows, rows, rows)
+            return Rate(self.sum(hit & among) / rows, rows, rows, rows)
         hits, misses = hit & among, ~hit & among
         squares = self.sum(hits, Measure.WEIGHT_2), self.sum(misses, Measure.WEIGHT_2)
-        return weighted_rate(self.sum(hits), self.sum(misses), *squares, rows)
+        rate = weighted_rate(self.sum(hits), self.sum(misses), *squares, rows)
+        # At 0 or 1 the doubt is about rows that were not seen, and one of those may stand for many.
+        unseen = np.where(rate.value == 0, self._heaviest(hits), self._heaviest(misses))
+        return replace(
+            rate, size=np.where(rate.value % 1 == 0, np.fmin(rate.size, rate.weight / unseen), rate.size)
+        )
+
+    def _heaviest(self, mask: Bools) -> Floats:
+        """[span, group]: the typical weight of a row, for the most thinly sampled prediction in the mask."""
+        heaviest = np.ones(self.data.shape[:-4])
+        for side in (PREDICTED_POSITIVE, PREDICTED_NEGATIVE):
+            if (mask & side).any():
+                weight, squares = self.sum(side), self.sum(side, Measure.WEIGHT_2)
+                everyone = squares.sum(axis=-1, keepdims=True) / weight.sum(axis=-1, keepdims=True)
+                heaviest = np.fmax(heaviest, np.where(weight > 0, squares / weight, everyone))
+        return heaviest
 
     def mean(self, total: Floats, squares: Floats, among: Bools, counted: Measure = Measure.WEIGHT) -> Mean:
         """The mean of a quantity, from its weighted sum and sum of squares over the cells in `among`."""
@@ -71,14 +86,20 @@ class Cube:
         """Everyone as one group."""
         return type(self)(self.data.sum(axis=-5, keepdims=True), self.measures)
 
-    def covering(self) -> Self:
-        """With the known outcomes standing for all predictions of their group and class: weight 1 ÷ coverage."""
+    def covering(self, *, together: bool = False) -> Self:
+        """With the known outcomes standing for all predictions of their group and class: weight 1 ÷ coverage.
+
+        With `together`, coverage is that of all spans as one, since a short period may hold no outcome.
+        """
         measures = tuple(dict.fromkeys((*self.measures, Measure.WEIGHT, Measure.WEIGHT_2)))
         data = self.data[
             ..., [self.measures.index(m) if m in self.measures else 0 for m in measures], :, :, :
         ]
         weight = data[..., [measures.index(Measure.WEIGHT)], :, :, :]
+        if together:
+            weight = weight.sum(axis=0, keepdims=True)
         known = weight[..., :2].sum(axis=-1, keepdims=True)
         factor = np.where(known > 0, weight.sum(axis=-1, keepdims=True) / known, 0)
+        factor = factor * (_OUTCOME < 2)
         powers = np.array([{Measure.ROWS: 0, Measure.WEIGHT_2: 2}.get(measure, 1) for measure in measures])
         return type(self)(data * factor ** powers[:, None, None, None], measures)

@@ -24,6 +24,7 @@ class Rate:
     value: Floats
     size: Floats  # the effective sample size, which is `rows` unless they are weighted
     rows: Floats  # logged rows in the denominator
+    weight: Floats  # how many rows those stand for
 
     @property
     def variance(self) -> Floats:
@@ -46,7 +47,7 @@ def weighted_rate(hits: Floats, misses: Floats, hits_2: Floats, misses_2: Floats
     """
     total = hits + misses
     size = hits * misses * total**2 / (misses**2 * hits_2 + hits**2 * misses_2)
-    return Rate(hits / total, np.where(hits * misses > 0, size, total**2 / (hits_2 + misses_2)), rows)
+    return Rate(hits / total, np.where(hits * misses > 0, size, total**2 / (hits_2 + misses_2)), rows, total)
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Mean:
     variance: Floats  # of the mean
     size: Floats
     rows: Floats
+    weight: Floats
 
     def bounds(self, z: Z) -> Bounds:
         """Student's interval, with the quantile from its Cornish-Fisher expansion."""
@@ -67,15 +69,16 @@ class Mean:
 def weighted_mean(total: Floats, squares: Floats, weight: Floats, size: Floats, rows: Floats) -> Mean:
     value = total / weight
     spread = np.maximum(squares / weight - value**2, 0)
-    return Mean(value, np.where(size > 1, spread / (size - 1), np.nan), size, rows)
+    return Mean(value, np.where(size > 1, spread / (size - 1), np.nan), size, rows, weight)
 
 
 @dataclass(frozen=True)
 class Derived:
-    """A monotone function of a rate or mean."""
+    """A rising function of a rate or mean."""
 
     inner: Rate | Mean
     function: Callable[[Floats], Floats]
+    inverse: Callable[[Floats], Floats]
 
     @property
     def value(self) -> Floats:
@@ -86,8 +89,8 @@ class Derived:
         return self.inner.rows
 
     def bounds(self, z: Z) -> Bounds:
-        one, other = map(self.function, self.inner.bounds(z))
-        return np.minimum(one, other), np.maximum(one, other)
+        lower, upper = self.inner.bounds(z)
+        return self.function(lower), self.function(upper)
 
 
 Estimate = Rate | Mean | Derived

@@ -1,5 +1,7 @@
 """Each group's own rates and means, from which the catalogue's comparisons are made."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from exporter.fairness import cube
@@ -30,6 +32,10 @@ def selection_rate(view: View) -> Rate:
 
 def favorable_rate(view: View) -> Rate:
     return view.recent.rate(view.favorable, PREDICTED)
+
+
+def overall_favorable_rate(view: View) -> Rate:
+    return view.recent.pooled().rate(view.favorable, PREDICTED)
 
 
 def unfavorable_rate(view: View) -> Rate:
@@ -84,14 +90,18 @@ def favorable_rate_of_labelled(view: View) -> Rate:
     return view.labelled.rate(view.favorable, LABELLED)
 
 
+def _odds(share: Rate) -> Derived:
+    return Derived(share, lambda share: share / (1 - share), lambda odds: odds / (1 + odds))
+
+
 def treatment_ratio(view: View) -> Derived:
     """False negatives per false positive."""
-    return Derived(view.labelled.rate(PREDICTED_NEGATIVE, cube.WRONG), lambda share: share / (1 - share))
+    return _odds(view.labelled.rate(PREDICTED_NEGATIVE, cube.WRONG))
 
 
 def harm_ratio(view: View) -> Derived:
     """Errors against the person per error in their favor."""
-    return Derived(view.labelled.rate(view.unfavorable, cube.WRONG), lambda share: share / (1 - share))
+    return _odds(view.labelled.rate(view.unfavorable, cube.WRONG))
 
 
 def generosity(view: View) -> Mean:
@@ -102,7 +112,7 @@ def generosity(view: View) -> Mean:
 
 def _favoring(view: View, mean: Mean) -> Mean:
     """A mean of predictions or scores, signed so that more is better for the person."""
-    return mean if view.spec.positive_is_favorable else Mean(-mean.value, mean.variance, mean.size, mean.rows)
+    return mean if view.spec.positive_is_favorable else replace(mean, value=-mean.value)
 
 
 def mean_score(view: View) -> Mean:
@@ -152,7 +162,9 @@ def mean_absolute_error(view: View) -> Mean:
 
 def root_mean_squared_error(view: View) -> Derived:
     return Derived(
-        _error(view, Measure.ERROR_2, Measure.ERROR_4), lambda square: np.sqrt(np.maximum(square, 0))
+        _error(view, Measure.ERROR_2, Measure.ERROR_4),
+        lambda square: np.sqrt(np.maximum(square, 0)),
+        np.square,
     )
 
 
@@ -179,7 +191,8 @@ def in_population(view: View) -> Bools:
 
 
 def representation_ratio(view: View) -> Derived:
-    return Derived(group_share(view), lambda share: share / _population(view))
+    population = _population(view)
+    return Derived(group_share(view), lambda share: share / population, lambda ratio: ratio * population)
 
 
 def stratified_favorable_rate(view: View) -> StratifiedRatio:
@@ -188,6 +201,11 @@ def stratified_favorable_rate(view: View) -> StratifiedRatio:
     return StratifiedRatio(
         by_stratum.sum(view.favorable), by_stratum.sum(PREDICTED), strata.rate(view.favorable, PREDICTED)
     )
+
+
+def standardised_favorable_rate(view: View) -> Rate:
+    ratio = stratified_favorable_rate(view)
+    return replace(ratio.overall, value=ratio.level)
 
 
 def conditional_demographic_disparity(view: View) -> Mean:
@@ -209,4 +227,6 @@ def conditional_demographic_disparity(view: View) -> Mean:
         known & (size.sum(axis=0) > 0), np.nansum(weights * (shares[0] - shares[1]), axis=0), np.nan
     )
     rows = (strata.rows(PREDICTED) * (size > 0)).sum(axis=0)
-    return Mean(value, np.nansum(weights**2 * sum(variances), axis=0), np.full_like(value, np.inf), rows)
+    return Mean(
+        value, np.nansum(weights**2 * sum(variances), axis=0), np.full_like(value, np.inf), rows, rows
+    )

@@ -1,14 +1,14 @@
 """Reasons not to trust a group's numbers, found before any metric is computed."""
 
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from exporter.fairness import cube
 from exporter.fairness.cube import Cube
-from exporter.fairness.estimates import z_score
-from exporter.fairness.pairs import ratio_floor
+from exporter.fairness.estimates import Rate, z_score
+from exporter.fairness.pairs import StratifiedRatio
 from exporter.fairness.panel import View
 from exporter.fairness.reading import Reason, Reasons, because
 from exporter.fairness.spec import Need
@@ -39,14 +39,34 @@ def _too_many(unusable: Floats, usable: Floats) -> Bools:
     return unusable > MAX_UNUSABLE * (unusable + usable) + 1e-9
 
 
+def _coverage(matured: Cube) -> tuple[Floats, Floats]:
+    """[span, group, prediction]: the rows with an outcome, and all rows."""
+    sides = (cube.PREDICTED_POSITIVE, cube.PREDICTED_NEGATIVE)
+    known, rows = (
+        np.stack([matured.rows(side & among) for side in sides], -1) for among in (cube.LABELLED, cube.ANY)
+    )
+    return known, rows
+
+
 def _uneven_coverage(matured: Cube) -> Bools:
     """Where one prediction gets an outcome significantly less than 0.8 times as often as the other."""
-    z = z_score(SELECTIVE_TAIL / matured.data.shape[1])
-    one, other = (
-        matured.rate(cube.LABELLED, side) for side in (cube.PREDICTED_POSITIVE, cube.PREDICTED_NEGATIVE)
-    )
-    floor = np.fmax(ratio_floor(one, other, z), ratio_floor(other, one, z))
-    return floor > 1 / MIN_COVERAGE_RATIO
+    known, rows = _coverage(matured)
+    z = np.array([z_score(SELECTIVE_TAIL / rows.shape[1])])
+
+    def uneven(known: Floats, rows: Floats) -> Bools:
+        size = rows.sum(axis=0)
+        floors = StratifiedRatio(known, rows, Rate(known.sum(axis=0) / size, size, size, size)).lower(z)
+        return np.fmax(floors[..., 0, 1], floors[..., 1, 0]) > 1 / MIN_COVERAGE_RATIO
+
+    # A small group cannot show it by itself, but shares the way in which outcomes are recorded. The groups
+    # are strata, since their coverage may differ for reasons that have nothing to do with the prediction.
+    together = uneven(known.swapaxes(0, 1), rows.swapaxes(0, 1))
+    return _with_longest(uneven(known[None], rows[None]) | together[:, None])
+
+
+def _with_longest(found: Bools) -> Bools:
+    either: Bools = found | found[-1]
+    return either
 
 
 class Guards:
@@ -106,20 +126,16 @@ class Guards:
 
     @cached_property
     def selective_outcomes(self) -> Bools:
-        matured = self._view.matured
-        if self._view.spec.representative:
-            # Weights make up for thin coverage, but not for none.
-            sides = (cube.PREDICTED_POSITIVE, cube.PREDICTED_NEGATIVE)
-            unseen = [(matured.rows(side) > 0) & (matured.rows(side & cube.LABELLED) == 0) for side in sides]
-            return np.logical_or(*unseen)
-        # A small group cannot show it by itself, but shares the way in which outcomes are recorded.
-        uneven = _uneven_coverage(matured) | _uneven_coverage(matured.pooled())
-        return np.logical_or(uneven, uneven[-1])
+        known, rows = _coverage(self._view.matured)
+        # With no outcome for one prediction a true positive rate is 0 or 1, however few the rows.
+        unseen: Bools = ((rows > 0) & (known == 0)).any(axis=-1)
+        # Weights make up for thin coverage, but not for none.
+        return unseen if self._view.spec.representative else unseen | _uneven_coverage(self._view.matured)
 
     @cached_property
     def _selective_by_class(self) -> Bools:
-        verdicts = [Guards(view).selective_outcomes for view in self._view.by_class()]
-        return np.logical_or.reduce(verdicts, initial=False)  # type: ignore[no-any-return]
+        verdicts = (_uneven_coverage(view.matured) for view in self._view.by_class())
+        return reduce(np.logical_or, verdicts, np.zeros((1, 1), dtype=bool))
 
     @cached_property
     def outcomes_follow_predictions(self) -> Bools:
@@ -132,5 +148,4 @@ class Guards:
             for prediction in (view.unfavorable, view.favorable)
         )
         uniform = (refused_good * refused_bad == 0) & (refused_good + refused_bad >= MIN_UNIFORM_OUTCOMES)
-        follow = uniform & (granted_good * granted_bad > 0)
-        return np.logical_or(follow, follow[-1])
+        return _with_longest(uniform & (granted_good * granted_bad > 0))

@@ -1,6 +1,6 @@
 """From counts to a table of readings for each attribute."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,20 +52,24 @@ def metrics_of(panel: Panel) -> list[GroupMetric]:
 
 
 @np.errstate(all="ignore")  # what is undefined comes out as NaN, and is given a reason
-def measure(counts: Counts, spec: Spec, windows: Sequence[Window]) -> list[Table]:
+def measure(
+    counts: Counts, spec: Spec, windows: Sequence[Window], only: Container[str] = CATALOGUE
+) -> list[Table]:
     tables = []
     for panel in panels(counts, spec):
         view = View(panel, over_windows(windows))
         guards = Guards(view)
-        readings = {metric.name: metric.read(view, guards) for metric in metrics_of(panel)}
+        readings = {m.name: m.read(view, guards) for m in metrics_of(panel) if m.name in only}
         tables.append(Table(panel.scope, panel.groups, readings, panel))
     if counts.profile:
         metrics = [
             m for m in CATALOGUE.values() if isinstance(m, SpreadMetric) and _wanted(m, spec, spec.provides)
         ]
-        for spread in spreads(counts, counts.profile, spec, windows):
-            if readings := {m.name: m.read(spread, spec) for m in metrics if m.about(spread.scope)}:
-                tables.append(Table(spread.scope, ("",), readings))
+        tables += [
+            Table(spread.scope, ("",), readings)
+            for spread in spreads(counts, counts.profile, spec, windows)
+            if (readings := {m.name: m.read(spread, spec) for m in metrics if m.about(spread.scope)})
+        ]
     return tables
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from exporter.fairness.estimates import Bounds, Estimate, z_score
 from exporter.fairness.guards import Guards, Reads
 from exporter.fairness.pairs import Gap, Pairs, Ratio
-from exporter.fairness.panel import View
+from exporter.fairness.panel import Panel, View
 from exporter.fairness.reading import Reading, Reason, Reasons, because
 from exporter.fairness.spec import Need
 from exporter.tallies import Bools, Floats, Ints, Kind
@@ -20,7 +20,7 @@ Formula = Callable[[View], Estimate]
 
 
 def exact(values: Floats) -> Floats:
-    """Without the last bits of rounding error, so that 12/20 against 15/20 is 0.8 and meets a limit of 0.8."""
+    """Without the last bits of rounding error, so that 12/20 against 15/20 meets a limit of 0.8."""
     scale = 10.0 ** (13 - np.ceil(np.log10(np.maximum(np.abs(values), 1e-3))))
     return np.where(np.isfinite(values), np.rint(values * scale) / scale + 0.0, values)
 
@@ -82,6 +82,7 @@ class Statistic(GroupMetric):
             exact(value),
             why,
             lambda tail, together: estimate.bounds(z_score(tail / groups if together else tail)),
+            rows=estimate.rows,
         )
 
 
@@ -93,12 +94,14 @@ class Form(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(GroupMetric):
-    """A group against the configured reference, or else against the best-off. Of several parts, the largest."""
+    """A group against the configured reference, or else the best-off. Of several parts, the largest."""
 
     form: Form
-    of: tuple[Formula, ...] = ()
+    of: tuple[Formula, ...]
     less_is_better: bool = False
-    pairs: Callable[[View], Pairs] | None = None  # in place of `of`, where each pair has a formula of its own
+    pairs: Callable[[View], Pairs] | None = (
+        None  # where each pair has its own formula, and `of` only shows trends
+    )
     best_by: Formula | None = None  # picks the default reference, where the compared number should not
     interval: bool = True
 
@@ -108,27 +111,43 @@ class Comparison(GroupMetric):
         if self.span == (0, 1) and self.form is not Form.DISTANCE:
             object.__setattr__(self, "span", (0, np.inf) if ratio else (-1, 1))
 
-    def read(self, view: View, guards: Guards) -> Reading:
+    @property
+    def parity(self) -> int:
+        """A group against itself."""
+        return 1 if self.form is Form.RATIO else 0
+
+    def has_fixed_reference(self, panel: Panel) -> bool:
+        """Whether the reference is settled without looking at the compared number."""
+        return panel.attribute.reference is not None or self.best_by is not None
+
+    def parts(self, view: View) -> list[Pairs]:
         if self.pairs:
-            parts: list[Pairs] = [self.pairs(view)]
-        elif self.form is Form.RATIO:
-            parts = [Ratio(formula(view)) for formula in self.of]
-        else:
-            parts = [Gap(formula(view), self.less_is_better) for formula in self.of]
+            return [self.pairs(view)]
+        if self.form is Form.RATIO:
+            return [Ratio(formula(view)) for formula in self.of]
+        return [Gap(formula(view), self.less_is_better) for formula in self.of]
+
+    def unfit(self, view: View, guards: Guards, parts: list[Pairs]) -> Reasons:
+        """Why a group can be on neither side of a comparison."""
         why = because(guards.why(self.reads, self.tally), ~view.panel.real, Reason.NOT_COMPARED)
         for part in parts:
             why = sized(why, part.rows, view.spec.min_group_size)
             why = because(why, ~np.isfinite(part.level), Reason.UNDEFINED)
+        return why
+
+    def read(self, view: View, guards: Guards) -> Reading:
+        parts = self.parts(view)
+        why = self.unfit(view, guards, parts)
         eligible = why == 0
-        reference, fixed = self._reference(view, parts[0], eligible)
+        reference = self._reference(view, parts[0], eligible)
         why = because(why, (reference < 0)[:, None], Reason.NO_REFERENCE)
-        against = _Against(self, eligible, reference if fixed else None)
+        against = _Against(self, eligible, reference if self.has_fixed_reference(view.panel) else None)
         value = np.where(why == 0, reduce(np.maximum, map(against.value, parts)), np.nan)
         why = because(why, ~np.isfinite(value), Reason.UNDEFINED)
-        return Reading(exact(value), why, partial(against.bounds, parts), reference)
+        return Reading(exact(value), why, partial(against.bounds, parts), reference, parts[0].rows)
 
-    def _reference(self, view: View, pairs: Pairs, eligible: Bools) -> tuple[Ints, bool]:
-        """Each span's reference, or -1, and whether it was settled without looking at the compared number."""
+    def _reference(self, view: View, pairs: Pairs, eligible: Bools) -> Ints:
+        """Each span's reference, or -1."""
         named = view.panel.attribute.reference
         if named is None:
             level = self.best_by(view).value if self.best_by else pairs.level
@@ -136,12 +155,12 @@ class Comparison(GroupMetric):
         else:
             merit = np.where(eligible & [group == named for group in view.panel.groups], 0, -np.inf)
         found = (eligible.sum(axis=1) > 1) & (merit.max(axis=1) > -np.inf)
-        return np.where(found, merit.argmax(axis=1), -1), named is not None or self.best_by is not None
+        return np.where(found, merit.argmax(axis=1), -1)
 
 
 @dataclass(frozen=True)
 class _Against:
-    """Reduces pairs to one number a group: against a fixed reference, or the worst against any eligible one."""
+    """Reduces pairs to one number a group: against a fixed reference, or the worst of all eligible."""
 
     metric: Comparison
     eligible: Bools
@@ -173,11 +192,10 @@ class _Against:
         plain = wide if self.fixed is not None else np.full_like(wide, z_score(tail))
         z_lower, z_upper = (wide, plain) if self.metric.worse == "higher" else (plain, wide)
         itself = np.eye(self.eligible.shape[1], dtype=bool)
-        even = 1 if self.metric.form is Form.RATIO else 0
         lowers, uppers = [], []
         for pairs in parts:
-            lower = self._reduce(np.where(itself, even, pairs.lower(z_lower)))
-            upper = self._reduce(np.where(itself, even, pairs.upper(z_upper)))
+            lower = self._reduce(np.where(itself, self.metric.parity, pairs.lower(z_lower)))
+            upper = self._reduce(np.where(itself, self.metric.parity, pairs.upper(z_upper)))
             if self.metric.form is Form.DISTANCE:
                 lower, upper = np.maximum(0, np.maximum(lower, -upper)), np.maximum(-lower, upper)
             lowers.append(lower + 0.0)

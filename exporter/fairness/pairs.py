@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from exporter.fairness.estimates import Estimate, Rate, Z
+from exporter.fairness.estimates import Estimate, Rate
 from exporter.tallies import Floats
 
 
@@ -37,13 +37,10 @@ def _mover_floor(top: Floats, top_lower: Floats, bottom: Floats, bottom_upper: F
     return np.where((top == 0) & ~np.isnan(bottom), 0, shrunk / (product + root))
 
 
-def ratio_floor(top: Rate, bottom: Rate, z: Z) -> Floats:
-    """The lower confidence bound of one rate over another, element by element."""
-    return _mover_floor(top.value, top.bounds(z)[0], bottom.value, bottom.bounds(z)[1])
-
-
 @dataclass(frozen=True)
-class _OfEstimate:
+class OfEstimate:
+    """Pairs made from each group's own estimate."""
+
     estimate: Estimate
 
     @property
@@ -56,7 +53,7 @@ class _OfEstimate:
 
 
 @dataclass(frozen=True)
-class Ratio(_OfEstimate):
+class Ratio(OfEstimate):
     """The group's rate ÷ the reference's."""
 
     @property
@@ -75,7 +72,7 @@ class Ratio(_OfEstimate):
 
 
 @dataclass(frozen=True)
-class Gap(_OfEstimate):
+class Gap(OfEstimate):
     """The reference's number − the group's, or the reverse where less is better. Bounds are Newcombe's."""
 
     less_is_better: bool = False
@@ -114,7 +111,7 @@ class StratifiedRatio:
 
     @cached_property
     def _sums(self) -> tuple[Floats, Floats]:
-        """The numerator of the ratio, whose transpose is the denominator, and its variance per unit of ratio."""
+        """The numerator, whose transpose is the denominator, and its variance per unit of ratio."""
         top = variance = np.zeros((*self.rows.shape, self.rows.shape[-1]))
         for hits, totals in zip(self.hits, self.totals, strict=True):
             k_g, n_g, k_r, n_r = (

@@ -147,7 +147,7 @@ class View:
         return self.cube(Kind.OUTCOMES, matured=True)
 
     def stand_in(self, matured: Cube) -> Cube:
-        """Matured counts, with known outcomes weighted to stand in for the rest where the config says they can."""
+        """Matured counts, with known outcomes standing in for the rest where the config says they can."""
         return matured.covering() if self.spec.representative else matured
 
     @cached_property

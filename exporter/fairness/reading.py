@@ -69,6 +69,7 @@ class Reading:
     # Bounds that leave `tail` on each side; with the flag, for all groups together and not each alone.
     bounds: Callable[[float, bool], Bounds] | None = None
     reference: Ints | None = None  # [span]: the index of the group compared with
+    rows: Floats | None = None  # behind each number
 
     @property
     def value(self) -> Floats:

@@ -73,6 +73,14 @@ def windows_at(spec: Spec, width: int, now: float) -> list[Window]:
     ]
 
 
+def closed_windows(spec: Spec, width: int, closed: int, now: float) -> list[Window]:
+    """Windows of the same lengths that end with the last closed bucket, or the last that has also matured."""
+    stop = min(closed, int(now // width))
+    ripe = min(stop, int((now - spec.matures_after) // width))
+    lengths = {name: -(-length // width) for name, length in spec.windows.items()}
+    return [Window(name, (stop - length, stop), (ripe - length, ripe)) for name, length in lengths.items()]
+
+
 class Scope(NamedTuple):
     """Whom a table of numbers is about. Parts that do not apply are empty."""
 

@@ -1,4 +1,4 @@
-"""Metrics of a whole attribute or feature: what it stands in for, and how far it has moved from the baseline."""
+"""Metrics of a whole attribute or feature: what it stands in for, and how far it has moved."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from exporter.values import MISSING
 
 @dataclass(frozen=True)
 class Spread:
-    """Weights by [window, group, feature value], and the same in the baseline. An axis not in scope has length 1."""
+    """Weights by [window, group, feature value], now and in the baseline. An unused axis has length 1."""
 
     scope: Scope
     now: Floats
@@ -62,7 +62,8 @@ class SpreadMetric(Metric):
         if Need.BASELINE in self.needs:
             why = because(why, spread.baseline_rows < spec.min_group_size, Reason.NO_BASELINE)
         why = because(why, ~np.isfinite(value), Reason.UNDEFINED)
-        return Reading(exact(value), sized(why, spread.rows[:, None], spec.min_group_size))
+        rows = spread.rows[:, None]
+        return Reading(exact(value), sized(why, rows, spec.min_group_size), rows=rows)
 
 
 def _spread(

@@ -1,0 +1,94 @@
+"""Whether a number has been moving one way over the last periods."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from math import sqrt
+
+import numpy as np
+
+from exporter.drift.history import History
+from exporter.drift.rules import Side
+from exporter.drift.track import Residuals, Track
+from exporter.fairness.metric import Comparison, Form
+from exporter.tallies import Bools, Floats, Ints
+
+ONSETS = (7, 14, 28)  # how many periods ago a trend may have begun
+MIN_PERIODS = 7
+TAIL = 0.05 / 50  # calibrated on 30 looks at the three onsets
+
+
+@cache
+def student_quantile(tail: float, freedom: int) -> float:
+    """For even degrees of freedom, where the distribution is a finite series in t ÷ √(freedom + t²)."""
+    low, high = 0.0, 1.0
+    for _ in range(52):
+        x = (low + high) / 2
+        term = total = 1.0
+        for k in range(1, freedom // 2):
+            term *= (2 * k - 1) / (2 * k) * (1 - x * x)
+            total += term
+        low, high = (x, high) if (1 - x * total) / 2 > tail else (low, x)
+    return low * sqrt(freedom / (1 - low * low))
+
+
+def testable(residuals: Residuals) -> Bools:
+    enough: Bools = (residuals.weight > 0).sum(axis=0) >= MIN_PERIODS
+    return enough
+
+
+def trends(residuals: Residuals, age: Ints, tests: int) -> Iterator[Floats]:
+    """For each onset, the fitted change since then, or 0 unless it is significant."""
+    # Squared differences of neighbours carry two thirds of a degree of freedom each.
+    critical = student_quantile(TAIL / max(2, tests), max(2, (len(age) - 1) // 3 * 2))
+    weight, noise = residuals.weight, residuals.variance * residuals.dispersion
+    for onset in ONSETS:
+        ramp = np.maximum(onset - age, 0).reshape(-1, *[1] * (weight.ndim - 1)) / onset
+        x = ramp - (ramp * weight).sum(axis=0) / weight.sum(axis=0)
+        drift = (x * residuals.departure).sum(axis=0)
+        significant = testable(residuals) & (np.abs(drift) > critical * np.sqrt((x * x * noise).sum(axis=0)))
+        yield np.where(significant & (np.abs(drift) > 1e-9), drift / (x * x * weight).sum(axis=0), 0)
+
+
+def _side_of_parity(residuals: Residuals, age: Ints, parity: float) -> Floats:
+    """1 or -1 where the latest periods are clearly above or below parity, and otherwise 0."""
+    latest = age < ONSETS[0]
+    excess = (residuals.departure + (residuals.level - parity) * residuals.weight)[latest].sum(axis=0)
+    error = np.sqrt(residuals.variance[latest].sum(axis=0) * residuals.dispersion)
+    return np.where(np.abs(excess) > 2 * error, np.sign(excess), 0)
+
+
+def falling(track: Track, groups: Ints, least: float) -> dict[int, bool]:
+    """Whether each group's number has lost at least this share of its level. Absent where that is unknown."""
+    residuals = track.alone(groups)
+    fell = [-change >= least * residuals.level for change in trends(residuals, track.age, 2 * len(groups))]
+    tested = testable(residuals) & (residuals.level > 0)
+    return dict(zip(groups[tested].tolist(), np.any(fell, axis=0)[tested].tolist(), strict=True))
+
+
+def widening(
+    history: History, metric: Comparison, sides: Iterable[Side], judged: Bools, reference: int
+) -> dict[int, bool]:
+    """Whether each group is moving from parity towards one of these sides. Absent where that is unknown."""
+    groups = np.flatnonzero(judged)
+    fixed = metric.has_fixed_reference(history.panel)
+    references = np.array([reference]) if fixed else groups
+    ratio = metric.form is Form.RATIO
+    directions = {1 if side == "max" else -1 for side in sides}
+    if not fixed or metric.form is Form.DISTANCE:
+        # Against the best-off there is only one way to leave parity, and a distance grows either way.
+        directions &= {1 if metric.worse == "higher" else -1}
+    if fixed and metric.form is Form.DISTANCE and directions:
+        directions = {1, -1}
+    if not (ratio or metric.less_is_better):
+        directions = {-direction for direction in directions}  # such a gap is the reference's − the group's
+    tests = len(metric.of) * (len(groups) - 1) * (2 if fixed else len(groups))
+    found, tested = np.zeros((2, len(groups)), dtype=bool)
+    for formula in metric.of:
+        track = history.coarse(formula, metric)
+        residuals = track.against(groups[:, None], references[None, :], ratio=ratio)
+        tested |= (testable(residuals) & ((groups[:, None] != references) | fixed)).any(axis=1)
+        # A recovery is a trend too, for the group on the other side.
+        side = _side_of_parity(residuals, track.age, metric.parity)
+        for change in trends(residuals, track.age, tests):
+            found |= ((side * change > 0) & np.isin(side, list(directions))).any(axis=1)
+    return dict(zip(groups[tested].tolist(), found[tested].tolist(), strict=True))
