@@ -1,0 +1,118 @@
+"""Simulated counts, and the product's view of them as time passes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from exporter.config.model import Model
+from exporter.counts.counts import Counts
+from exporter.drift.alarms import Alarms
+from exporter.drift.evaluate import assess, evaluate
+from exporter.drift.snapshot import Snapshot
+from exporter.durations import HOUR
+from exporter.fairness.catalogue import CATALOGUE
+from exporter.fairness.spec import Window
+from exporter.tallies import NEGATIVE, POSITIVE, TOTAL, Cell, Floats, Kind, Sheet, Tally, pruned
+from exporter.wiring import Wired, wire
+
+MONTH = 720  # hours
+OUTCOMES = {"label": "label", "favorable": [1], "matures_after": "0s"}
+BY_GROUP = Tally(Kind.OUTCOMES, "g")
+
+Cells = Mapping[Cell, Floats]  # [bucket] of rows, or [bucket, measure]
+
+
+def configured(predictions: Mapping[str, Any] | None = None, **keys: Any) -> Wired:
+    """A model with one attribute, `g`, and the product's defaults for whatever is not given."""
+    columns = {"table": "predictions", "time": "ts", "prediction": "pred", **(predictions or {})}
+    given = {"favorable": "positive", "predictions": columns, "attributes": {"g": {}}, **keys}
+    return wire("model", Model.model_validate(given))
+
+
+def sheet_of(cells: Cells) -> Sheet:
+    values = np.stack(
+        [np.reshape(series, (len(series), -1)) for series in cells.values()], axis=1, dtype=float
+    )
+    bucket, cell = np.nonzero(values[..., 0])
+    return pruned(list(cells), bucket, cell, values[bucket, cell])
+
+
+def counts_of(cells: Cells, width: int = HOUR, segment: str = "") -> Counts:
+    """From bucket 0 on, with every bucket closed."""
+    everyone: dict[Cell, Floats] = {}
+    for cell, series in cells.items():
+        everyone[cell._replace(group="")] = everyone.get(cell._replace(group=""), 0) + series
+    sheets = {(TOTAL, segment): sheet_of(everyone), (BY_GROUP, segment): sheet_of(cells)}
+    closed = len(next(iter(cells.values())))
+    return Counts(width, {key: sheet for key, sheet in sheets.items() if sheet.cells}, closed=closed)
+
+
+def group_name(index: int) -> str:
+    return f"g{index:02}"
+
+
+def yes_no(favored: Floats, total: Floats) -> dict[Cell, Floats]:
+    """From [bucket, group]."""
+    return {
+        Cell(group_name(group), prediction=prediction): rows[:, group]
+        for group in range(total.shape[1])
+        for prediction, rows in ((POSITIVE, favored), (NEGATIVE, total - favored))
+    }
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Poisson arrivals that follow the time of day. Group 0 is the smallest, and the others are equal."""
+
+    groups: int = 2
+    smallest: float = 0.1
+    per_day: float = 2000
+
+    def expected(self, hours: int) -> Floats:
+        """[hour, group]"""
+        smallest = min(self.smallest, 1 / self.groups)
+        shares = np.array([smallest] + [(1 - smallest) / (self.groups - 1)] * (self.groups - 1))
+        return np.outer(1 + 0.8 * np.sin(2 * np.pi * np.arange(hours) / 24), shares * self.per_day / 24)
+
+
+def favorable_rates(ratio: Floats, groups: int, reference: float = 0.4) -> Floats:
+    """[hour, group], with group 0 at `ratio` times the rate of all the others."""
+    return reference * np.column_stack([ratio] + [np.ones(len(ratio))] * (groups - 1))
+
+
+def draw(rng: np.random.Generator, expected: Floats, rates: Floats) -> tuple[Floats, Floats]:
+    """The favored and all predictions."""
+    total = rng.poisson(expected)
+    return rng.binomial(total, rates), total
+
+
+def as_of(counts: Counts, model: Wired, closed: int) -> Counts:
+    """What the daemon would hold at the moment when bucket `closed` opens."""
+    first = closed - model.model.retention // counts.width
+    parts = {key: (sheet, sheet.between(first, closed)) for key, sheet in counts.sheets.items()}
+    sheets = {
+        key: pruned(list(s.cells), s.bucket[at], s.cell[at], s.values[at]) for key, (s, at) in parts.items()
+    }
+    return replace(counts, sheets={key: sheet for key, sheet in sheets.items() if sheet.cells}, closed=closed)
+
+
+def watch(counts: Counts, model: Wired, looks: Iterable[int]) -> Iterator[tuple[int, Snapshot, Alarms]]:
+    """Evaluates as each of these buckets opens, carrying the alarms along."""
+    alarms = Alarms()
+    for look in looks:
+        now = look * counts.width
+        snapshot, alarms = evaluate(as_of(counts, model, look), model.spec, model.rules, alarms, now)
+        yield look, snapshot, alarms
+
+
+def reporting_all(model: Wired) -> Wired:
+    """With every metric that the model can have, and with rare groups by name, as in `audit`."""
+    return replace(model, spec=replace(model.spec, requested=frozenset(CATALOGUE), pool_rare=False))
+
+
+def assessed(counts: Counts, model: Wired) -> Snapshot:
+    """All the counts as one window."""
+    span = (0, counts.closed)
+    return assess(counts, model.spec, model.rules, [Window(model.model.longest.name, span, span)], 0)
