@@ -40,10 +40,14 @@ class Cube:
 
     def sum(self, mask: Bools, measure: Measure = Measure.WEIGHT) -> Floats:
         """[span, group]: the measure over the masked cells. Without sampling, every weight is 1."""
-        data = self.data[..., self.measures.index(measure) if measure in self.measures else 0, :, :, :]
-        chosen = np.empty(data.shape[-3:])
+        chosen = np.empty(self.data.shape[-3:])
         chosen[:] = mask
-        return data.reshape(*data.shape[:-3], chosen.size) @ chosen.ravel()
+        flat = self.data.reshape(-1, len(self.measures), chosen.size)
+        sums: Floats = flat[:, self._place(measure)] @ chosen.ravel()
+        return sums.reshape(self.data.shape[:-4])
+
+    def _place(self, measure: Measure) -> int:
+        return self.measures.index(measure) if measure in self.measures else 0
 
     def rows(self, mask: Bools) -> Floats:
         return self.sum(mask, Measure.ROWS)
@@ -80,7 +84,7 @@ class Cube:
 
     def by_level(self) -> Self:
         """The same sums by [level, span, group]."""
-        return type(self)(np.moveaxis(self.data, -3, 0)[..., None, :, :], self.measures)
+        return type(self)(np.moveaxis(self.data, -3, 0)[..., None, :, :].copy(), self.measures)
 
     def pooled(self) -> Self:
         """Everyone as one group."""
@@ -92,9 +96,7 @@ class Cube:
         With `together`, coverage is that of all spans as one, since a short period may hold no outcome.
         """
         measures = tuple(dict.fromkeys((*self.measures, Measure.WEIGHT, Measure.WEIGHT_2)))
-        data = self.data[
-            ..., [self.measures.index(m) if m in self.measures else 0 for m in measures], :, :, :
-        ]
+        data = self.data.take([self._place(measure) for measure in measures], axis=-4)
         weight = data[..., [measures.index(Measure.WEIGHT)], :, :, :]
         if together:
             weight = weight.sum(axis=0, keepdims=True)

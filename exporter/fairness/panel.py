@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from exporter.counts.counts import Counts
 from exporter.fairness import cube
 from exporter.fairness.cube import STATES, Cube
 from exporter.fairness.spec import AttributeSpec, Need, Scope, Spec, Window
-from exporter.tallies import ABSENT_NEGATIVE, TOTAL, UNKNOWN, Bools, Cell, Floats, Kind, Sheet, Tally
+from exporter.tallies import ABSENT_NEGATIVE, TOTAL, UNKNOWN, Bools, Cell, Floats, Ints, Kind, Sheet, Tally
 from exporter.values import MISSING, RARE
 
 # Sums a sheet into [span, cell, measure]. The flag asks for the matured spans in place of the recent ones.
@@ -81,24 +82,36 @@ class Panel:
         # Over all classes at once, a prediction is positive, and so is an outcome that matches it.
         return _state(cell.prediction), _state(cell.outcome, cell.outcome == cell.prediction)
 
+    @cached_property
+    def _layouts(self) -> dict[Kind, tuple[tuple[int, ...], Ints]]:
+        return {}
+
+    def _layout(self, kind: Kind, sheet: Sheet) -> tuple[tuple[int, ...], Ints]:
+        """The shape of one span of a cube, and the place in it of each [cell, measure]."""
+        if kind not in self._layouts:
+            level = {name: index for index, name in enumerate(self.levels(kind))}
+            depth = STATES if kind is Kind.DECISIONS else max(1, len(level))
+            if kind is Kind.DECISIONS:
+                level = {code: _state(code) for code in level}
+            group = {name: index for index, name in enumerate(self.groups)}
+            places = [
+                (group[self._served_as[c.group]], 0, level[c.level], *self._states(c)) for c in sheet.cells
+            ]
+            shape = len(group), len(self.spec.measures), depth, STATES, STATES
+            first = np.ravel_multi_index(tuple(np.array(places, dtype=int).reshape(-1, len(shape)).T), shape)
+            self._layouts[kind] = shape, np.add.outer(first, np.arange(shape[1]) * depth * STATES**2)
+        return self._layouts[kind]
+
     def cube(self, kind: Kind, summer: Summer, *, matured: bool) -> Cube:
         measures = self.spec.measures
         sheet = self.sheet(kind) or Sheet(
             (), np.empty(0, int), np.empty(0, np.int32), np.empty((0, len(measures)))
         )
-        level = {name: index for index, name in enumerate(self.levels(kind))}
-        depth = STATES if kind is Kind.DECISIONS else max(1, len(level))
-        if kind is Kind.DECISIONS:
-            level = {code: _state(code) for code in level}
-        group = {name: index for index, name in enumerate(self.groups)}
-        places = np.array(
-            [(group[self._served_as[c.group]], level[c.level], *self._states(c)) for c in sheet.cells],
-            dtype=int,
-        ).reshape(-1, 4)
-        sums = summer(sheet, matured)
-        data = np.zeros((len(sums), len(group), len(measures), depth, STATES, STATES))
-        np.add.at(np.moveaxis(data, (0, 2), (-2, -1)), tuple(places.T), sums.swapaxes(0, 1))
-        return Cube(data, measures)
+        shape, places = self._layout(kind, sheet)
+        sums, size = summer(sheet, matured), prod(shape)
+        index = np.add.outer(np.arange(len(sums)) * size, places)
+        data = np.bincount(index.ravel(), sums.ravel(), len(sums) * size).astype(float, copy=False)
+        return Cube(data.reshape(-1, *shape), measures)
 
 
 def _classes(counts: Counts, segment: str) -> list[str]:
