@@ -26,7 +26,7 @@ class Alert:
 
 
 def _seen(gauge: str, labels: str = "", pick: str = "max") -> str:
-    """One series for all replicas, carried over a restart or a missed scrape, which would resolve an alert."""
+    """One series for all replicas, carried over a restart or a missed scrape, so alerts do not flap."""
     return f"{pick} by ({_MODEL}{labels and ', '}{labels}) (last_over_time(fairness_{gauge}[5m]))"
 
 
@@ -40,7 +40,7 @@ def _raised(gauge: str) -> str:
 
 def _with_value(condition: str) -> str:
     """The metric's value where the condition holds, or NaN while the value is withheld."""
-    return f"({_seen('rule_value', SUBJECT)} and ({condition}))\nor ({condition}) * NaN"
+    return f"{_seen('rule_value', SUBJECT)}\nand ({condition})\nor ({condition}) * NaN"
 
 
 def _missing_share(end: str) -> str:
@@ -55,17 +55,25 @@ def _newest_job(statuses: str) -> str:
 
 
 def _part(label: str, text: str) -> str:
-    return f"{{{{ with .Labels.{label} }}}}{text.replace('%', '{{ . }}')}{{{{ end }}}}"
+    """The text with the label's value for `%`, or nothing where the alert lacks that label."""
+    return "{{ with .Labels." + label + " }}" + text.replace("%", "{{ . }}") + "{{ end }}"
+
+
+def _if_known(text: str) -> str:
+    """NaN is the one value that differs from itself."""
+    return "{{ if eq <value> <value> }}" + text + "{{ end }}"
 
 
 # `.Labels` rather than `$labels`: some Grafana versions expand `$` in provisioned annotations.
-_WHERE = "{{ .Labels.model }}" + _part("segment", " (%)")
-_WHO = _part("attribute", " for %") + _part("group", " = %") + _part("class", ", class %")
-_WHO += _part("feature", ", feature %")
+_NAME = "{{ .Labels.model }}"
+_WHERE = _NAME + _part("segment", " (%)")
 _METRIC = _WHERE + ": {{ .Labels.metric }}"
-_NOW = f'{{{{ if eq {VALUE} {VALUE} }}}}It is {{{{ printf "%.3g" {VALUE} }}}} over {{{{ .Labels.window }}}}. {{{{ end }}}}'  # noqa: E501
-_PERCENT = f"{{{{ humanizePercentage {VALUE} }}}}"
-_DURATION = f"{{{{ humanizeDuration {VALUE} }}}}"
+_GROUP = _part("attribute", " for %") + _part("group", " = %")
+_WHO = _GROUP + _part("class", ", class %") + _part("feature", ", feature %")
+_WHY = " ({{ .Labels.reason }})"
+_NOW = _if_known('It is {{ printf "%.3g" <value> }} over {{ .Labels.window }}. ')
+_PERCENT = "{{ humanizePercentage <value> }}"
+_DURATION = "{{ humanizeDuration <value> }}"
 
 _FAILING = f"{_seen('up', pick='min')} == 0"
 _BUCKET = _seen("bucket_seconds")
@@ -94,7 +102,7 @@ _FAIRNESS = (
           _NOW + "The gap has been growing by more than chance explains."),
     Alert("FairnessFeedbackSignal", "warning", "15m",
           f"{_seen('feedback_signal', 'segment, class, attribute, group, signal')} == 1",
-          f"{_WHERE}: {{{{ .Labels.signal }}}}{_WHO}",
+          f"{_WHERE}: a possible feedback loop{_WHO} ({{{{ .Labels.signal }}}})",
           "This trend is consistent with a feedback loop. A change in the outside world can look the same."),
 )
 
@@ -107,48 +115,50 @@ _DATA = (
     Alert("FairnessOutcomesWithheld", "warning", "1h",
           _withheld("segment, attribute, group, reason",
                     Reason.SELECTIVE_OUTCOMES, Reason.OUTCOMES_FOLLOW_PREDICTIONS),
-          f"{_WHERE}: outcome metrics are withheld{_WHO} ({{{{ .Labels.reason }}}})",
+          f"{_WHERE}: outcome metrics are withheld{_GROUP}{_WHY}",
           "The recorded outcomes depend on the prediction, so error rates would be wrong."),
     Alert("FairnessOutcomesStopped", "warning", "1h",
           f"min without (window) ({_seen('outcome_coverage', 'window')}) == 0",
-          f"{_WHERE}: outcomes have stopped arriving",
+          f"{_NAME}: outcomes have stopped arriving",
           "A whole window of predictions has matured without a single outcome."),
     Alert("FairnessGroupWithheld", "warning", "15m",
-          _withheld("segment, feature, attribute, group, reason", Reason.UNUSABLE_ROWS, Reason.TOO_MANY_GROUPS),
-          f"{_WHERE}: numbers are withheld{_WHO} ({{{{ .Labels.reason }}}})",
+          _withheld("segment, feature, attribute, group, reason",
+                    Reason.UNUSABLE_ROWS, Reason.TOO_MANY_GROUPS),
+          f"{_WHERE}: numbers are withheld{_WHO}{_WHY}",
           "The data does not fit the config, so these people are not monitored."),
     Alert("FairnessUnusableRows", "warning", "15m",
           f"{_UNUSABLE} / ({_UNUSABLE} + on ({_MODEL}) group_left ()\n"
           f"max by ({_MODEL}) (sum without (segment, group) ({_ROWS}))) > 0.01",
-          f"{_WHERE}: rows are being left out ({{{{ .Labels.reason }}}})",
+          f"{_NAME}: rows are being left out{_WHY}",
           f"About {_PERCENT} of the rows in the longest window are unusable."),
     Alert("FairnessMissingGroupSurge", "warning", "15m",
           f"{_missing_share('topk')}\n> 0.1 + {_missing_share('bottomk')}",
-          f"{_WHERE}: a surge of {MISSING}{_WHO}",
+          f"{_WHERE}: a surge of {MISSING}{_GROUP}",
           f"{_PERCENT} of the predictions in the shortest window have no group, and no rule covers them."),
     # Silence is measured up to the last refresh, so an outage or a slow schedule does not read as silence.
     Alert("FairnessPredictionsStopped", "warning", "15m",
           f"{_seen('last_refresh_timestamp_seconds')} - {_LAST_PREDICTION}\n"
           f"> {_seen('complete_after_seconds')} + {_BUCKET} + clamp_max(24 * {_BUCKET}, 86400)\n"
           f"or ({_withheld('', Reason.NO_PREDICTIONS)} unless {_LAST_PREDICTION}) * NaN",
-          f"{_WHERE}: predictions have stopped arriving",
-          f"{{{{ if eq {VALUE} {VALUE} }}}}The newest is {_DURATION} old.{{{{ else }}}}There are none.{{{{ end }}}}"),
+          f"{_NAME}: predictions have stopped arriving",
+          _if_known(f"The newest is {_DURATION} old. ") + "The numbers no longer describe the live model."),
 )
 
 _EXPORTER = (
     Alert("FairnessRefreshFailing", "critical", "10m",
           _FAILING,
-          f"{_WHERE}: refreshes are failing",
+          f"{_NAME}: refreshes are failing",
           "The status page and the log give the error. Rates are withdrawn after five intervals."),
     Alert("FairnessRefreshBehind", "warning", "10m",
           f"max by ({_MODEL}) (time() - fairness_last_refresh_timestamp_seconds\n"
           f"> 3 * fairness_refresh_interval_seconds + 60)\nunless {_FAILING}",
-          f"{_WHERE}: refreshes are behind",
+          f"{_NAME}: refreshes are behind",
           f"The last one finished {_DURATION} ago."),
     Alert("FairnessRecountBehind", "warning", "1h",
           f"{_seen('recount_age_seconds')}\n"
-          f"> 2 * ({_seen('recount_every_seconds')} + {_seen('refresh_interval_seconds')})\nunless {_FAILING}",
-          f"{_WHERE}: recounts are behind",
+          f"> 2 * ({_seen('recount_every_seconds')} + {_seen('refresh_interval_seconds')})\n"
+          f"unless {_FAILING}",
+          f"{_NAME}: recounts are behind",
           f"Some counts were last checked {_DURATION} ago, so late changes to old rows may be missing."),
     Alert("FairnessExporterAbsent", "critical", "5m",
           f"({_GONE})\nor on () absent(fairness_build_info)",
@@ -163,15 +173,15 @@ _EXPORTER = (
 _RETRAINING = (
     Alert("FairnessRetrainFailed", "warning", "0s",
           _newest_job("failed|interrupted"),
-          f"{_WHERE}: the retraining job ended as {{{{ .Labels.status }}}}",
+          f"{_NAME}: the retraining job ended as {{{{ .Labels.status }}}}",
           "The live model is unchanged. `fairness-exporter jobs` gives the reason."),
     Alert("FairnessRetrainRejected", "info", "0s",
           _newest_job("rejected"),
-          f"{_WHERE}: the retrained model was rejected",
+          f"{_NAME}: the retrained model was rejected",
           "The live model is unchanged. `fairness-exporter jobs` gives the reason."),
     Alert("FairnessRetrainGivenUp", "critical", "0s",
           f"{_seen('retrain_given_up')} == 1",
-          f"{_WHERE}: retraining has given up",
+          f"{_NAME}: retraining has given up",
           "Three jobs did not end the breach. No more will start for it, so it needs a person."),
 )
 # fmt: on

@@ -11,64 +11,119 @@ _WORKS: Words = {0: ("Failed", "red"), 1: ("Worked", "green")}
 _UNKNOWN = "Unknown: nothing was scraped"
 
 
-# fmt: off
 def _refreshing() -> list[Json]:
     def seconds(title: str, about: str, expression: str, limit: str) -> Json:
         queries = {"{{model}}": expression, "limit: {{model}}": gauge(limit, "model")}
         return chart(title, about, queries, unit="s", empty=_UNKNOWN, width=8)
 
     return [
-        stat("Replicas down", "Exporters that Prometheus cannot scrape. Any is bad.",
-             f"sum(1 - up{{{TARGET}}})", width=12),
-        stat("Last config load", "Whether every replica accepted its config. Failed is bad: the old config is "
-             "still running, and a restart will fail.",
-             f"min({select('config_last_reload_successful')})", words=_WORKS, width=12),
-        timeline("Refreshes", "Whether each replica could read each model. Red is bad: the log gives the error.",
-                 {"{{model}} on {{instance}}": gauge("up", "model, instance")}, _WORKS),
-        seconds("Refresh time", "How long a refresh takes. It is bad near the dashed interval.",
-                gauge("refresh_duration_seconds", "model"), "refresh_interval_seconds"),
-        seconds("Age of the numbers", "Time since the last good refresh. It is bad far above the dashed interval.",
-                f"time() - {gauge('last_refresh_timestamp_seconds', 'model', pick='min')}",
-                "refresh_interval_seconds"),
-        seconds("Oldest unchecked count", "Time since the least recent recount. It is bad far above the dashed "
-                "recount_every: late changes to old rows may be missing.",
-                gauge("recount_age_seconds", "model"), "recount_every_seconds"),
+        stat(
+            "Replicas down",
+            "Exporters that Prometheus cannot scrape. Any is bad.",
+            f"sum(1 - up{{{TARGET}}})",
+            width=12,
+        ),
+        stat(
+            "Last config load",
+            "Whether every replica accepted its config. Failed is bad: the old config is "
+            "still running, and a restart will fail.",
+            f"min({select('config_last_reload_successful')})",
+            words=_WORKS,
+            width=12,
+        ),
+        timeline(
+            "Refreshes",
+            "Whether each replica could read each model. Red is bad: the log gives the error.",
+            {"{{model}} on {{instance}}": gauge("up", "model, instance")},
+            _WORKS,
+        ),
+        seconds(
+            "Refresh time",
+            "How long a refresh takes. It is bad near the dashed interval.",
+            gauge("refresh_duration_seconds", "model"),
+            "refresh_interval_seconds",
+        ),
+        seconds(
+            "Age of the numbers",
+            "Time since the last good refresh. It is bad far above the dashed interval.",
+            f"time() - {gauge('last_refresh_timestamp_seconds', 'model', pick='min')}",
+            "refresh_interval_seconds",
+        ),
+        seconds(
+            "Oldest unchecked count",
+            "Time since the least recent recount. It is bad far above the dashed "
+            "recount_every: late changes to old rows may be missing.",
+            gauge("recount_age_seconds", "model"),
+            "recount_every_seconds",
+        ),
     ]
 
 
 def _data() -> list[Json]:
     missing = gauge("group_share", "model, segment, attribute, window", f'group="{MISSING}"')
     return [
-        chart("Age of the newest prediction", "Whether data is arriving. A line that keeps climbing is bad.",
-              {"{{model}}": f"time() - {gauge('last_prediction_timestamp_seconds', 'model')}"},
-              unit="s", empty="No predictions are reported"),
-        chart("Unusable rows", "Rows left out of the longest window, by reason. A rise is bad: the data no "
-              "longer fits the config.",
-              {"{{model}}: {{reason}}": f"{gauge('unusable_rows', 'model, reason')} > 0"},
-              unit="short", empty="None are reported"),
-        chart("Predictions with no group", "The share whose attribute is NULL or blank, in the worst window. "
-              "A rise is bad: no rule covers those people.",
-              {"{{model}} {{segment}}: {{attribute}}": f"max without (window) ({missing})"},
-              unit="percentunit", empty="None are reported"),
-        chart("Outcome coverage", "The share of matured predictions with an outcome, in the worst group and "
-              "window. A fall is bad: outcomes are late or lost.",
-              {"{{model}}": gauge("outcome_coverage", "model", pick="min")},
-              unit="percentunit", empty="Withheld, or not configured: needs outcomes"),
+        chart(
+            "Age of the newest prediction",
+            "Whether data is arriving. A line that keeps climbing is bad.",
+            {"{{model}}": f"time() - {gauge('last_prediction_timestamp_seconds', 'model')}"},
+            unit="s",
+            empty="No predictions are reported",
+        ),
+        chart(
+            "Unusable rows",
+            "Rows left out of the longest window, by reason. A rise is bad: the data no "
+            "longer fits the config.",
+            {"{{model}}: {{reason}}": f"{gauge('unusable_rows', 'model, reason')} > 0"},
+            unit="short",
+            empty="None are reported",
+        ),
+        chart(
+            "Predictions with no group",
+            "The share whose attribute is NULL or blank, in the worst window. "
+            "A rise is bad: no rule covers those people.",
+            {"{{model}} {{segment}}: {{attribute}}": f"max without (window) ({missing})"},
+            unit="percentunit",
+            empty="None are reported",
+        ),
+        chart(
+            "Outcome coverage",
+            "The share of matured predictions with an outcome, in the worst group and "
+            "window. A fall is bad: outcomes are late or lost.",
+            {"{{model}}": gauge("outcome_coverage", "model", pick="min")},
+            unit="percentunit",
+            empty="Withheld, or not configured: needs outcomes",
+        ),
         withheld_table(),
     ]
 
 
 def _process() -> list[Json]:
     return [
-        chart("Memory", "The daemon's resident memory, without retraining jobs. Endless growth is bad.",
-              {"{{instance}}": f"process_resident_memory_bytes{{{TARGET}}}"}, unit="bytes", empty=_UNKNOWN, width=8),
-        chart("CPU", "The share of one core that the daemon uses. Near 100% is bad: refreshes will be late.",
-              {"{{instance}}": f"rate(process_cpu_seconds_total{{{TARGET}}}[$__rate_interval])"},
-              unit="percentunit", empty=_UNKNOWN, width=8),
-        chart("Series", "How many series each scrape stores. A jump is bad: an attribute has gained many groups.",
-              {"{{instance}}": f"scrape_samples_scraped{{{TARGET}}}"}, unit="short", empty=_UNKNOWN, width=8),
+        chart(
+            "Memory",
+            "The daemon's resident memory, without retraining jobs. Endless growth is bad.",
+            {"{{instance}}": f"process_resident_memory_bytes{{{TARGET}}}"},
+            unit="bytes",
+            empty=_UNKNOWN,
+            width=8,
+        ),
+        chart(
+            "CPU",
+            "The share of one core that the daemon uses. Near 100% is bad: refreshes will be late.",
+            {"{{instance}}": f"rate(process_cpu_seconds_total{{{TARGET}}}[$__rate_interval])"},
+            unit="percentunit",
+            empty=_UNKNOWN,
+            width=8,
+        ),
+        chart(
+            "Series",
+            "How many series each scrape stores. A jump is bad: an attribute has gained many groups.",
+            {"{{instance}}": f"scrape_samples_scraped{{{TARGET}}}"},
+            unit="short",
+            empty=_UNKNOWN,
+            width=8,
+        ),
     ]
-# fmt: on
 
 
 def health() -> Json:

@@ -20,17 +20,24 @@ _STATUS_COLOURS = {
 }
 
 
-# fmt: off
 def loop_signals() -> list[Json]:
     return [
-        timeline("Signals of a loop", "Trends that a feedback loop leaves behind. Orange is bad, though a change "
-                 "in the outside world can look the same. A blank means too little data to test.",
-                 {"{{group}} {{class}}: {{signal}}": gauge("feedback_signal", "group, class, signal", *_SCOPE)},
-                 _FOUND, width=12),
-        timeline("Widening gaps", "Whether each rule's gap is growing by more than chance. Orange is bad: it "
-                 "often comes before a breach. A blank means too little data to test.",
-                 {"{{group}} {{class}}: {{metric}}": gauge("widening", "group, class, metric", *_SCOPE)},
-                 _FOUND, width=12),
+        timeline(
+            "Signals of a loop",
+            "Trends that a feedback loop leaves behind. Orange is bad, though a change "
+            "in the outside world can look the same. A blank means too little data to test.",
+            {"{{group}} {{class}}: {{signal}}": gauge("feedback_signal", "group, class, signal", *_SCOPE)},
+            _FOUND,
+            width=12,
+        ),
+        timeline(
+            "Widening gaps",
+            "Whether each rule's gap is growing by more than chance. Orange is bad: it "
+            "often comes before a breach. A blank means too little data to test.",
+            {"{{group}} {{class}}: {{metric}}": gauge("widening", "group, class, metric", *_SCOPE)},
+            _FOUND,
+            width=12,
+        ),
     ]
 
 
@@ -45,13 +52,23 @@ def _versions() -> list[Json]:
         "Predictions": gauge("version_predictions", labels, *_SCOPE),
     }
     return [
-        chart("Worst disparate impact of each version", "The worst-off group under each recent version of the "
-              "model. It is bad when each new version is lower than the last.",
-              {"{{version}}": f"min by (version) ({impact})"}, empty=empty),
-        table("Versions by group", "Each recent version, in the longest window. It is bad when a newer "
-              "version's whole interval is below an older one's.", labels, columns,
-              styles={name: {"decimals": 3, "noValue": WITHHELD} for name in list(columns)[:3]},
-              empty=empty, width=12),
+        chart(
+            "Worst disparate impact of each version",
+            "The worst-off group under each recent version of the "
+            "model. It is bad when each new version is lower than the last.",
+            {"{{version}}": f"min by (version) ({impact})"},
+            empty=empty,
+        ),
+        table(
+            "Versions by group",
+            "Each recent version, in the longest window. It is bad when a newer "
+            "version's whole interval is below an older one's.",
+            labels,
+            columns,
+            styles={name: {"decimals": 3, "noValue": WITHHELD} for name in list(columns)[:3]},
+            empty=empty,
+            width=12,
+        ),
     ]
 
 
@@ -62,17 +79,36 @@ def _retraining() -> list[Json]:
     )
     statuses: Words = dict(enumerate(_STATUS_COLOURS.items()))
     return [
-        stat("Newest job", "The status of the model's newest retraining job. Red or orange is bad: the live "
-             "model is unchanged, and `fairness-exporter jobs` says why.", numbered, words=statuses, width=12),
-        stat("Given up", "Whether three jobs have failed to end this breach. Yes is bad: no more will start.",
-             gauge("retrain_given_up", "model", MODEL), words=_GIVEN_UP, width=12),
-        timeline("Newest job over time", "When jobs ran and how they ended. It is bad when they keep coming.",
-                 {"job": numbered}, statuses, width=12),
-        chart("Jobs by status", "How many jobs the model has had. Rising failed or rejected lines are bad.",
-              {"{{status}}": gauge("retrain_jobs", "status", MODEL)}, unit="short",
-              empty="Not configured: needs retrain"),
+        stat(
+            "Newest job",
+            "The status of the model's newest retraining job. Red or orange is bad: the live "
+            "model is unchanged, and `fairness-exporter jobs` says why.",
+            numbered,
+            words=statuses,
+            width=12,
+        ),
+        stat(
+            "Given up",
+            "Whether three jobs have failed to end this breach. Yes is bad: no more will start.",
+            gauge("retrain_given_up", "model", MODEL),
+            words=_GIVEN_UP,
+            width=12,
+        ),
+        timeline(
+            "Newest job over time",
+            "When jobs ran and how they ended. It is bad when they keep coming.",
+            {"job": numbered},
+            statuses,
+            width=12,
+        ),
+        chart(
+            "Jobs by status",
+            "How many jobs the model has had. Rising failed or rejected lines are bad.",
+            {"{{status}}": gauge("retrain_jobs", "status", MODEL)},
+            unit="short",
+            empty="Not configured: needs retrain",
+        ),
     ]
-# fmt: on
 
 
 def loops() -> Json:

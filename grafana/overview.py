@@ -21,35 +21,75 @@ _OPEN_MODEL = {
 }
 
 
-# fmt: off
 def overview() -> Json:
     now = [
         stat("Breaches", "Groups confirmed to be past a rule's limit. Any is bad.", _raised("breach")),
-        stat("Suspected", "Groups whose whole confidence interval is past a limit. Any deserves a look.",
-             _raised("suspected"), alarm="orange"),
-        stat("Widening", "Groups whose gap is growing by more than chance. Any may become a breach.",
-             _raised("widening"), alarm="yellow"),
-        stat("Loop signals", "Trends consistent with a feedback loop. Any deserves a look.",
-             f"sum({gauge('feedback_signal', 'model, segment, class, attribute, group, signal')})", alarm="yellow"),
-        stat("Rules not judged", "Rules for which every group is withheld. Any could hide a breach.",
-             f"sum(1 - {gauge('rule_judged', f'model, {RULE}')})", alarm="orange"),
-        stat("Models failing", "Models whose last refresh failed. Any is bad: its numbers are going stale.",
-             f"sum(1 - {gauge('up', 'model', pick='min')})"),
-        table("Models", "Each model's worst state. Anything but green needs a look: click the model.", "model",
-              {"State": model_states(),
-               "Newest prediction": _age("last_prediction_timestamp_seconds"),
-               "Last refresh": _age("last_refresh_timestamp_seconds")},
-              styles={"State": as_words(WORDS), "model": {"links": [_OPEN_MODEL]},
-                      "Newest prediction": {"unit": "s"}, "Last refresh": {"unit": "s"}},
-              empty="Unknown", width=10),
-        timeline("State over time", "Each model's worst state. Red is a breach, grey is withheld, and a blank "
-                 "means that the exporter was not scraped.", {"{{model}}": model_states()}, WORDS, width=14),
+        stat(
+            "Suspected",
+            "Groups whose whole confidence interval is past a limit. Any deserves a look.",
+            _raised("suspected"),
+            alarm="orange",
+        ),
+        stat(
+            "Widening",
+            "Groups whose gap is growing by more than chance. Any may become a breach.",
+            _raised("widening"),
+            alarm="yellow",
+        ),
+        stat(
+            "Loop signals",
+            "Trends consistent with a feedback loop. Any deserves a look.",
+            f"sum({gauge('feedback_signal', 'model, segment, class, attribute, group, signal')})",
+            alarm="yellow",
+        ),
+        stat(
+            "Rules not judged",
+            "Rules for which every group is withheld. Any could hide a breach.",
+            f"sum(1 - {gauge('rule_judged', f'model, {RULE}')})",
+            alarm="orange",
+        ),
+        stat(
+            "Models failing",
+            "Models whose last refresh failed. Any is bad: its numbers are going stale.",
+            f"sum(1 - {gauge('up', 'model', pick='min')})",
+        ),
+        table(
+            "Models",
+            "Each model's worst state. Anything but green needs a look: click the model.",
+            "model",
+            {
+                "State": model_states(),
+                "Newest prediction": _age("last_prediction_timestamp_seconds"),
+                "Last refresh": _age("last_refresh_timestamp_seconds"),
+            },
+            styles={
+                "State": as_words(WORDS),
+                "model": {"links": [_OPEN_MODEL]},
+                "Newest prediction": {"unit": "s"},
+                "Last refresh": {"unit": "s"},
+            },
+            empty="Unknown",
+            width=10,
+        ),
+        timeline(
+            "State over time",
+            "Each model's worst state. Red is a breach, grey is withheld, and a blank "
+            "means that the exporter was not scraped.",
+            {"{{model}}": model_states()},
+            WORDS,
+            width=14,
+        ),
     ]
     attention = rules_table(
-        "Rules that need attention", "Every rule and group that is not within its limit, worst first. "
+        "Rules that need attention",
+        "Every rule and group that is not within its limit, worst first. "
         "Any row is worth a look, and a red one is a confirmed breach.",
-        above=State.FINE, empty="Nothing is reported",
+        above=State.FINE,
+        empty="Nothing is reported",
     )
-    return dashboard("overview", "Fairness: all models", "Is any model treating a group unfairly?",
-                     [Row("Now", now), Row("Rules", [attention])])
-# fmt: on
+    return dashboard(
+        "overview",
+        "Fairness: all models",
+        "Is any model treating a group unfairly?",
+        [Row("Now", now), Row("Rules", [attention])],
+    )

@@ -138,12 +138,12 @@ def table(
         _target(chr(ord("A") + index), expression, instant=True, format="table")
         for index, expression in enumerate(columns.values())
     ]
-    # Grafana adds the query's name only when there are several.
-    fields = [f"Value #{target['refId']}" for target in targets] if len(targets) > 1 else ["Value"]
+    # Grafana names them so when several queries answer, and a lone one "Value".
+    fields = [f"Value #{target['refId']}" for target in targets]
     organize = {
         "excludeByName": {"Time": True},
-        "indexByName": {name: index for index, name in enumerate([*labels.split(", "), *fields])},
-        "renameByName": dict(zip(fields, columns, strict=True)),
+        "indexByName": {name: index for index, name in enumerate([*labels.split(", "), "Value", *fields])},
+        "renameByName": {"Value": next(iter(columns)), **dict(zip(fields, columns, strict=True))},
     }
     return _panel(
         "table",

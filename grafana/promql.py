@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-# `segment`, `class` and `feature` exist only on models that use them. Grouping by an absent label is harmless.
+# `segment`, `class` and `feature` exist only on some models. Grouping by an absent label is harmless.
 RULE = "segment, class, feature, metric, window, attribute"
 SUBJECT = f"{RULE}, group"
 

@@ -1,0 +1,142 @@
+"""When each alert fires and with which words, and when it stays quiet."""
+
+from dataclasses import dataclass, field
+
+from tests.grafana.series import (
+    DAY,
+    GROUP,
+    HOUR,
+    NOW,
+    coverage,
+    job,
+    missing,
+    recounted,
+    refreshed,
+    series,
+    silent,
+    unusable,
+    withheld,
+)
+
+RULE = {"metric": "disparate_impact", "window": "30d", "attribute": "sex"}
+WOMEN = RULE | GROUP
+TENANT = WOMEN | {"segment": "acme", "class": "gold"}
+SIGNAL = GROUP | {"signal": "group_share_falling"}
+
+
+@dataclass
+class Case:
+    """Quiet without a summary."""
+
+    alert: str
+    when: str
+    given: list
+    summary: str = ""
+    labels: dict = field(default_factory=dict)
+    description: str = ""  # needed only where it has a template
+
+
+VALUE = series("rule_value", 0.7123, WOMEN)
+BREACH = series("breach", 1, WOMEN)
+CONFIRMED = "The breach is confirmed, and lasts until newer predictions show a recovery."
+PAST = "loans: disparate_impact is past its limit for sex = female"
+STOPPED = "The numbers no longer describe the live model."
+NO_MODEL = {"model": ""}
+UNLISTED = {"reason": "unlisted_label"}
+
+# fmt: off
+CASES = [
+    Case("Breach", "confirmed", BREACH + VALUE, PAST, WOMEN, f"It is 0.712 over 30d. {CONFIRMED}"),
+    Case("Breach", "the source is down", BREACH, PAST, WOMEN, CONFIRMED),
+    Case("Breach", "the exporter is restarting", series("breach", "1+0x87 stale", WOMEN), PAST, WOMEN,
+         CONFIRMED),
+    Case("Breach", "in a segment and class", series("breach", 1, TENANT),
+         "loans (acme): disparate_impact is past its limit for sex = female, class gold", TENANT, CONFIRMED),
+    Case("Breach", "just cleared", series("breach", "1+0x89 0", WOMEN) + VALUE),
+    Case("Suspected", "not yet confirmed", series("suspected", 1, WOMEN) + series("breach", 0, WOMEN) + VALUE,
+         "loans: disparate_impact is probably past its limit for sex = female", WOMEN,
+         "It is 0.712 over 30d. Its whole confidence interval is past the limit, "
+         "but no breach is confirmed yet."),
+    Case("Suspected", "already a breach", series("suspected", 1, WOMEN) + BREACH + VALUE),
+    Case("Suspected", "not suspected", series("suspected", 0, WOMEN) + VALUE),
+    Case("GapWidening", "widening", series("widening", 1, WOMEN) + VALUE,
+         "loans: disparate_impact is getting worse for sex = female", WOMEN,
+         "It is 0.712 over 30d. The gap has been growing by more than chance explains."),
+    Case("GapWidening", "steady", series("widening", 0, WOMEN) + VALUE),
+    Case("FeedbackSignal", "found", series("feedback_signal", 1, SIGNAL),
+         "loans: a possible feedback loop for sex = female (group_share_falling)", SIGNAL),
+    Case("FeedbackSignal", "not found", series("feedback_signal", 0, SIGNAL)),
+    Case("RuleNotJudged", "all groups are small", series("rule_judged", 0, RULE) + withheld("small_group"),
+         "loans: disparate_impact cannot be judged for sex", RULE,
+         "No group has a number over 30d, so a breach would go unseen."),
+    Case("RuleNotJudged", "judged", series("rule_judged", 1, RULE)),
+    Case("RuleNotJudged", "between batches", series("rule_judged", 0, RULE) + withheld("no_predictions")),
+    Case("OutcomesWithheld", "selective", withheld("selective_outcomes"),
+         "loans: outcome metrics are withheld for sex = female (selective_outcomes)",
+         GROUP | {"reason": "selective_outcomes"}),
+    Case("OutcomesWithheld", "declared in the config", withheld("outcomes_not_observed")),
+    Case("OutcomesStopped", "no group has any", coverage(female=0, male=0),
+         "loans: outcomes have stopped arriving"),
+    Case("OutcomesStopped", "some arrive", coverage(female=0, male=0.4)),
+    Case("GroupWithheld", "too many groups", withheld("too_many_groups", {"attribute": "age"}),
+         "loans: numbers are withheld for age (too_many_groups)",
+         {"attribute": "age", "reason": "too_many_groups"}),
+    Case("GroupWithheld", "routine", withheld("small_group") + withheld("not_compared")),
+    Case("UnusableRows", "a tenth", unusable(100), "loans: rows are being left out (unlisted_label)",
+         UNLISTED,
+         "About 10% of the rows in the longest window are unusable."),
+    Case("UnusableRows", "a tenth of a sampled log",
+         unusable(100, "logged_predictions") + series("predictions", 99000, GROUP | {"window": "30d"}),
+         "loans: rows are being left out (unlisted_label)", UNLISTED,
+         "About 10% of the rows in the longest window are unusable."),
+    Case("UnusableRows", "a few", unusable(5)),
+    Case("MissingGroupSurge", "a surge", missing(day=0.3, month=0.05), "loans: a surge of (missing) for sex",
+         {"attribute": "sex"},
+         "30% of the predictions in the shortest window have no group, and no rule covers them."),
+    Case("MissingGroupSurge", "always high", missing(day=0.42, month=0.4)),
+    Case("MissingGroupSurge", "mended", missing(day=0.01, month=0.4)),
+    Case("PredictionsStopped", "silent for 26 hours", silent(26 * HOUR),
+         "loans: predictions have stopped arriving",
+         {}, f"The newest is 1d 2h 0m 0s old. {STOPPED}"),
+    Case("PredictionsStopped", "there are none", withheld("no_predictions", {"attribute": "sex"}),
+         "loans: predictions have stopped arriving", {}, STOPPED),
+    Case("PredictionsStopped", "a batch is overdue", silent(10 * DAY, bucket=DAY, complete_after=7 * DAY),
+         "loans: predictions have stopped arriving", {}, f"The newest is 10d 0h 0m 0s old. {STOPPED}"),
+    Case("PredictionsStopped", "a quiet night", silent(10 * HOUR)),
+    Case("PredictionsStopped", "a batch is not yet due",
+         silent(7 * DAY, complete_after=7 * DAY) + withheld("no_predictions", {"attribute": "sex"})),
+    Case("RefreshFailing", "on one replica", series("up", 0, on="a") + series("up", 1, on="b"),
+         "loans: refreshes are failing"),
+    Case("RefreshFailing", "briefly", series("up", "1+0x85 0+0x4")),
+    Case("RefreshBehind", "hung", refreshed(0) + series("up", 1), "loans: refreshes are behind", {},
+         "The last one finished 1h 30m 0s ago."),
+    Case("RefreshBehind", "on time", refreshed(NOW)),
+    Case("RefreshBehind", "on a nightly schedule", refreshed(0, interval=DAY)),
+    Case("RefreshBehind", "already failing", refreshed(0) + series("up", 0)),
+    Case("RecountBehind", "a backlog", recounted(3 * HOUR), "loans: recounts are behind", {},
+         "Some counts were last checked 3h 0m 0s ago, so late changes to old rows may be missing."),
+    Case("RecountBehind", "keeping up", recounted(HOUR)),
+    Case("RecountBehind", "on a nightly schedule", recounted(DAY, interval=DAY)),
+    Case("ExporterAbsent", "never seen", [], "fairness-exporter is not being scraped",
+         NO_MODEL | {"job": ""}),
+    Case("ExporterAbsent", "gone", series("build_info", "1+0x10 stale", model=""),
+         "fairness-exporter is not being scraped (job fx)", NO_MODEL),
+    Case("ExporterAbsent", "gone while another job is up",
+         series("build_info", "1+0x10 stale", model="") + series("build_info", 1, model="", job="other"),
+         "fairness-exporter is not being scraped (job fx)", NO_MODEL),
+    Case("ExporterAbsent", "one replica is left",
+         series("build_info", "1+0x10 stale", model="", on="a") + series("build_info", 1, model="", on="b")),
+    Case("ConfigReloadFailed", "refused", series("config_last_reload_successful", 0, model=""),
+         "fairness-exporter refused its new config (job fx)", NO_MODEL),
+    Case("ConfigReloadFailed", "accepted", series("config_last_reload_successful", 1, model="")),
+    Case("RetrainFailed", "failed", job("failed"), "loans: the retraining job ended as failed",
+         {"status": "failed"}),
+    Case("RetrainFailed", "promoted", job("promoted")),
+    Case("RetrainFailed", "long ago", job("failed", at=-2 * DAY)),
+    Case("RetrainRejected", "rejected", job("rejected"), "loans: the retrained model was rejected",
+         {"status": "rejected"}),
+    Case("RetrainRejected", "accepted", job("accepted")),
+    Case("RetrainGivenUp", "given up", series("retrain_given_up", 1), "loans: retraining has given up"),
+    Case("RetrainGivenUp", "still trying", series("retrain_given_up", 0)),
+]
+# fmt: on

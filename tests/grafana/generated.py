@@ -1,0 +1,31 @@
+"""The committed files, parsed."""
+
+import json
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+ROOT = Path(__file__).parents[2]
+RULES_FILE = ROOT / "deploy/prometheus/rules.yml"
+
+
+def read_yaml(path):
+    return YAML(typ="safe").load(ROOT / path)
+
+
+def rules_of(document):
+    return [rule for group in document["groups"] for rule in group["rules"]]
+
+
+def panels_of(dashboard):
+    """Every panel that is not a row, including those inside collapsed rows."""
+    nested = [inner for panel in dashboard["panels"] for inner in panel.get("panels", [])]
+    return [panel for panel in [*dashboard["panels"], *nested] if panel["type"] != "row"]
+
+
+DASHBOARDS = {
+    path.stem: json.loads(path.read_text(encoding="utf-8"))
+    for path in sorted(ROOT.glob("grafana/dashboards/*.json"))
+}
+GRAFANA_ALERTS = read_yaml("grafana/provisioning/alerting/fairness.yaml")
+PROMETHEUS_RULES = rules_of(read_yaml(RULES_FILE))
