@@ -26,9 +26,7 @@ def parse_duration(value: object) -> int:
     if text == "0":
         return 0
     if not re.fullmatch(f"(?:{_PART}){{1,6}}", text):
-        raise ValueError(
-            f'"{text}" is not a duration; write a number with a unit, such as 90s, 5m, 12h or 30d'
-        )
+        raise ValueError(f'"{text}" is not a duration; write a number with a unit, such as 90s, 5m, 12h or 30d')
     seconds = 0.0
     for number, unit in re.findall(_PART, text):
         if unit == "M" or unit.lower().startswith("mo"):
@@ -57,9 +55,7 @@ def parse_instant(value: object) -> int:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        raise ValueError(
-            f'"{text}" is not an ISO 8601 time; write 2026-03-01 or 2026-03-01T12:00:00Z'
-        ) from None
+        raise ValueError(f'"{text}" is not an ISO 8601 time; write 2026-03-01 or 2026-03-01T12:00:00Z') from None
     if moment.microsecond:
         raise ValueError(f'"{text}" has a fraction of a second; give whole seconds')
     return int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())

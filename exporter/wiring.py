@@ -11,7 +11,7 @@ from exporter.fairness.guards import Reads
 from exporter.fairness.metric import Count, GroupMetric, Metric
 from exporter.fairness.spec import AttributeSpec, Need, Spec
 from exporter.source.layout import measures_of
-from exporter.values import intersect, normalise_answer
+from exporter.values import intersect
 
 
 @dataclass(frozen=True)
@@ -128,9 +128,7 @@ def _rule(key: str, written: RuleConfig, model: Model, spec: Spec) -> Rule:
     choices = [a.name for a in spec.attributes if a.population or Need.POPULATION not in metric.needs]
     for attribute in written.attributes or ():
         if attribute not in choices:
-            raise ConfigError(
-                f'{key}.attributes: {metric.name} has no "{attribute}"; {suggest(attribute, choices)}'
-            )
+            raise ConfigError(f'{key}.attributes: {metric.name} has no "{attribute}"; {suggest(attribute, choices)}')
     if metric.name == "population_shift" and spec.features:
         choices.append("")
     return Rule(
@@ -139,7 +137,7 @@ def _rule(key: str, written: RuleConfig, model: Model, spec: Spec) -> Rule:
         attributes=tuple(dict.fromkeys(written.attributes or choices)),
         min=written.min,
         max=written.max,
-        class_=normalise_answer(written.class_),
+        class_=written.class_ or "",
         confirm=written.confirm,
     )
 
@@ -147,9 +145,7 @@ def _rule(key: str, written: RuleConfig, model: Model, spec: Spec) -> Rule:
 def _check_limits(key: str, written: RuleConfig, metric: Metric, spec: Spec) -> None:
     """Refuse a rule that could never be judged, or whose answer is the same whatever the data."""
     if isinstance(metric, Count):
-        raise ConfigError(
-            f"{key}.metric: {metric.name} is a count, not a measure of fairness; alert on its gauge"
-        )
+        raise ConfigError(f"{key}.metric: {metric.name} is a count, not a measure of fairness; alert on its gauge")
     refused = Reads.OUTCOMES_OF_NEGATIVE if spec.positive_is_favorable else Reads.OUTCOMES_OF_POSITIVE
     unobserved = not spec.observed_always and not spec.representative
     if unobserved and isinstance(metric, GroupMetric) and metric.reads in (Reads.OUTCOMES, refused):

@@ -1,0 +1,1 @@
+"""Alembic migrations for the state tables. The daemon applies them when it starts."""

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.servers import Chromium, MariaDB, PgBouncer, Postgres, Trino
+from tests.stores import ENGINES, Store
 
 
 @pytest.fixture(scope="session")
@@ -29,6 +30,19 @@ def mariadb():
 def trino():
     with Trino() as cluster:
         yield cluster
+
+
+@pytest.fixture(params=ENGINES)
+def store(request, tmp_path):
+    """An empty database on each engine in turn. Parametrize it indirectly for fewer."""
+    store = Store.on(request.param, request, tmp_path)
+    yield store
+    store.close()
+
+
+@pytest.fixture
+def sqlite(request, tmp_path):
+    return Store.on("sqlite", request, tmp_path)
 
 
 @pytest.fixture(scope="module")

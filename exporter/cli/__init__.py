@@ -1,0 +1,51 @@
+"""Thin commands. Each imports what it needs when it runs, so that --help is quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from exporter import __version__
+from exporter.cli import audit, run
+from exporter.cli.console import ERROR, start_logging
+from exporter.errors import ExporterError
+from exporter.values import printable
+
+app = typer.Typer(
+    help="Monitors the fairness of production models from their SQL logs, and exports it to Prometheus.",
+    epilog="Exit status: 0 fine, 1 a significant finding or a candidate not accepted, 2 an error.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(audit.audit)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fairness-exporter {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    start_logging()
+
+
+def main() -> None:
+    # The arrays are small, and a pool of BLAS threads only costs start-up time and memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="fairness-exporter")
+    except ExporterError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(ERROR)
+    except Exception:  # noqa: BLE001 - Python's own exit status, 1, would read as a finding
+        sys.excepthook(*sys.exc_info())
+        sys.exit(ERROR)

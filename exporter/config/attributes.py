@@ -57,9 +57,7 @@ class Attribute(Grouping):
         seen: dict[str, str] = {}
         for key, value in entries.items() if isinstance(entries, dict) else ():
             if seen.setdefault(normalise(key), normalise(value)) != normalise(value):
-                raise ValueError(
-                    f'"{normalise(key)}" is given twice; case and spacing do not tell values apart'
-                )
+                raise ValueError(f'"{normalise(key)}" is given twice; case and spacing do not tell values apart')
         return entries
 
     @model_validator(mode="after")

@@ -1,6 +1,6 @@
 """Cron schedules, read as cron reads them."""
 
-from datetime import UTC
+from datetime import UTC, datetime, timedelta
 
 from apscheduler.triggers.base import BaseTrigger
 from apscheduler.triggers.combining import OrTrigger
@@ -30,8 +30,20 @@ def cron_trigger(text: str) -> BaseTrigger:
         # Where both day fields are restricted, cron runs when either matches.
         if day.startswith("*") or weekday.startswith("*"):
             days = [days[0] | days[1]]
-        return OrTrigger(
-            [CronTrigger(minute=minute, hour=hour, month=month, timezone=UTC, **d) for d in days]
-        )
+        trigger = OrTrigger([CronTrigger(minute=minute, hour=hour, month=month, timezone=UTC, **d) for d in days])
     except ValueError as error:
         raise ValueError(f'"{text}" is not five cron fields, such as "0 6 * * *" ({error})') from None
+    if trigger.get_next_fire_time(None, datetime.now(UTC)) is None:
+        raise ValueError(f'"{text}" names a day that never comes')
+    return trigger
+
+
+def cron_period(text: str, now: datetime) -> float:
+    """The longest gap between runs over the coming eight days, so that a weekend off is not taken for an outage."""
+    trigger, longest = cron_trigger(text), timedelta()
+    run = trigger.get_next_fire_time(None, now)
+    until = run + timedelta(days=8)
+    while run < until:
+        following = trigger.get_next_fire_time(None, run + timedelta(seconds=1))
+        longest, run = max(longest, following - run), following
+    return longest.total_seconds()

@@ -37,8 +37,7 @@ def load_config(path: Path) -> Config:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(
-            f"cannot read {path}: {error.strerror}; name the config with -c, "
-            'or start one with "fairness-exporter init"'
+            f'cannot read {path}: {error.strerror}; name the config with -c, or start one with "fairness-exporter init"'
         ) from None
     if len(content) > MAX_BYTES:
         raise ConfigError(f"{path} is past the limit of {MAX_BYTES // 1024} KiB")
@@ -83,9 +82,7 @@ def _parse_yaml(content: bytes, path: Path) -> object:
 def _expand(value: object, place: tuple[object, ...], seen: Iterator[int]) -> object:
     """A copy with ${VAR} replaced in every value; $${VAR} stands for the text ${VAR}."""
     if next(seen) > MAX_VALUES or len(place) > MAX_DEPTH:
-        raise ConfigError(
-            f"the config's aliases expand past the limit of {MAX_VALUES:,} values in {MAX_DEPTH} levels"
-        )
+        raise ConfigError(f"the config's aliases expand past the limit of {MAX_VALUES:,} values in {MAX_DEPTH} levels")
     if isinstance(value, dict):
         return {key: _expand(item, (*place, key), seen) for key, item in value.items()}
     if isinstance(value, list):
@@ -111,9 +108,7 @@ def _describe(error: ErrorDetails) -> str:
     elif error["type"] in ("too_long", "too_short"):
         limits = error["ctx"]
         many = "max_length" in limits
-        message = (
-            f"has more than the limit of {limits['max_length']:,} entries" if many else "must not be empty"
-        )
+        message = f"has more than the limit of {limits['max_length']:,} entries" if many else "must not be empty"
     else:
         message = _EXPECTED.get(error["type"], error["msg"].replace("Input should", "must"))
     return f"{'.'.join(place)}: {message}"

@@ -132,14 +132,10 @@ class Model(Section):
     def _intersections_exist(self) -> Self:
         for parts in self.intersections:
             if len(set(parts)) != len(parts) or len(parts) < 2:
-                raise KeyedError(
-                    "intersections", "each needs two or more different attributes: [[race, sex]]"
-                )
+                raise KeyedError("intersections", "each needs two or more different attributes: [[race, sex]]")
             for name in parts:
                 if name not in self.attributes:
-                    raise KeyedError(
-                        "intersections", f'no attribute "{name}"; {suggest(name, self.attributes)}'
-                    )
+                    raise KeyedError("intersections", f'no attribute "{name}"; {suggest(name, self.attributes)}')
         if len(self.groupings) < len(self.attributes) + len(self.intersections):
             raise KeyedError("intersections", "one is listed twice, or has the name of an attribute")
         return self
@@ -169,9 +165,7 @@ class Model(Section):
                 "or negative if it is bad (a fraud flag)",
             )
         if self.outcomes and self.outcomes.named and self.predictions.id is None:
-            raise KeyedError(
-                "predictions.id", "required with an outcomes table; give the column it refers to"
-            )
+            raise KeyedError("predictions.id", "required with an outcomes table; give the column it refers to")
         if self.task != "binary":
             self._refuse_binary_keys()
         elif self.outcomes:
@@ -183,11 +177,10 @@ class Model(Section):
 
     def _refuse_binary_keys(self) -> None:
         predictions, outcomes = self.predictions, self.outcomes
-        given = {
+        given: dict[str, object] = {
             "control": self.control,
             "favorable": self.task == "multiclass" and self.favorable == "negative",
-            "predictions.sample_rate": self.task == "regression"
-            and isinstance(predictions.sample_rate, dict),
+            "predictions.sample_rate": self.task == "regression" and isinstance(predictions.sample_rate, dict),
         }
         for key in ("positive", "negative", "score", "threshold", "decision", "version"):
             given[f"predictions.{key}"] = getattr(predictions, key)

@@ -10,6 +10,8 @@ from exporter.config.types import Duration, KeyedError, LocalPath, Section
 from exporter.durations import MINUTE
 from exporter.errors import suggest
 
+MAX_MODELS = 500
+
 
 class Address(NamedTuple):
     host: str
@@ -37,8 +39,8 @@ class Config(Section):
     listen: Annotated[Address, PlainValidator(parse_address)] = Address("127.0.0.1", 19780)
     state: SecretStr = SecretStr("sqlite:///fairness-state.db")
     interval: Duration = MINUTE
-    sources: dict[str, Source] = Field(min_length=1, max_length=500)
-    models: dict[str, Model] = Field(min_length=1, max_length=500)
+    sources: dict[str, Source] = Field(min_length=1, max_length=MAX_MODELS)
+    models: dict[str, Model] = Field(min_length=1, max_length=MAX_MODELS)
 
     _folder: Path
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PlainValidator, TypeAdapter, model_validator
 
 from exporter.config.types import Column, Delay, KeyedError, Many, Scalar, Section, Sql, Word, Zone
-from exporter.values import normalise_answer
+from exporter.values import normalise, normalise_answer
 
 _COLUMN: TypeAdapter[str | Sql] = TypeAdapter(Column)
 
@@ -22,13 +22,11 @@ def _number_or_column(value: object) -> float | str | Sql:
 def _sample_rate(value: object) -> dict[str, float] | float | str | Sql:
     def rate(number: object) -> float:
         if not isinstance(parsed := _number_or_column(number), float) or not 0 < parsed <= 1:
-            raise ValueError(
-                "a sample rate is a number above 0 and at most 1, such as 0.1 for one row in ten"
-            )
+            raise ValueError("a sample rate is a number above 0 and at most 1, such as 0.1 for one row in ten")
         return parsed
 
     if isinstance(value, dict) and set(value) != {"sql"}:
-        return {normalise_answer(name): rate(number) for name, number in value.items()}
+        return {normalise(name): rate(number) for name, number in value.items()}
     parsed = _number_or_column(value)
     return rate(parsed) if isinstance(parsed, float) else parsed
 
@@ -92,9 +90,7 @@ class Predictions(Relation):
         if self.prediction is not None and self.threshold is not None:
             raise KeyedError("threshold", "give prediction, or score with threshold, not both")
         if self.prediction is None and (self.score is None or self.threshold is None):
-            raise KeyedError(
-                "prediction", "required; give the column of predictions, or score with threshold"
-            )
+            raise KeyedError("prediction", "required; give the column of predictions, or score with threshold")
         for key, names in zip(("positive", "negative"), self.lists, strict=True):
             if not names:
                 raise KeyedError(key, "required; list both the positive and the negative values")
@@ -124,9 +120,7 @@ class Outcomes(Relation):
             raise KeyedError("id", "required; give the column that holds the prediction's id")
         for key in ("id", "inserted_at", "where"):
             if not self.named and getattr(self, key) is not None:
-                raise KeyedError(
-                    key, "applies only to outcomes in a table of their own; add table, or remove it"
-                )
+                raise KeyedError(key, "applies only to outcomes in a table of their own; add table, or remove it")
         if self.label is None and not (events and self.named):
             raise KeyedError("label", "required, unless the table holds only events and absent_means is set")
         if events and self.observed_when is None:

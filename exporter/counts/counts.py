@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from exporter.tallies import TOTAL, Cell, Floats, Ints, Sheet, Sheets, Tally, gather, pruned
 
@@ -38,40 +39,32 @@ class Counts:
         """With `fresh` in place of the buckets from `start` up to `stop`."""
         sheets = dict(fresh)
         for key, old in self.sheets.items():
-            part = old.between(start, stop)
-            if part.start == part.stop and key not in fresh:
-                sheets[key] = old
-                continue
-            new = fresh.get(key) or Sheet((), old.bucket[:0], old.cell[:0], old.values[:0])
+            part, new = old.between(start, stop), fresh.get(key) or _emptied(old)
             cells, index = _merged(old, new)
-            bucket, cell, values = (
-                np.concatenate([kept[: part.start], added, kept[part.stop :]])
-                for kept, added in ((old.bucket, new.bucket), (old.cell, index), (old.values, new.values))
-            )
-            sheets[key] = pruned(cells, bucket, cell, values)
+            unchanged = part.start == part.stop and key not in fresh
+            sheets[key] = old if unchanged else _spliced(old, part, cells, new.bucket, index, new.values)
         return self._with(sheets)
 
     def adding(self, changes: Sheets, sign: int = 1) -> Self:
         """With `changes` added, or taken away. Cells may go below zero."""
         sheets = dict(self.sheets)
         for key, new in changes.items():
-            old = sheets.get(key) or Sheet((), new.bucket[:0], new.cell[:0], new.values[:0])
+            old = sheets.get(key) or _emptied(new)
             cells, index = _merged(old, new)
             # Only the stretch of buckets that changes is sorted again.
             part = old.between(new.bucket[0], new.bucket[-1] + 1)
-            size = len(cells)
             middle = gather(
                 np.concatenate([old.bucket[part], new.bucket]),
                 np.concatenate([old.cell[part], index]),
                 np.concatenate([old.values[part], sign * new.values]),
-                size,
+                len(cells),
             )
-            bucket, cell, values = (
-                np.concatenate([kept[: part.start], added, kept[part.stop :]])
-                for kept, added in zip((old.bucket, old.cell, old.values), middle, strict=True)
-            )
-            sheets[key] = pruned(cells, bucket, cell, values)
+            sheets[key] = _spliced(old, part, cells, *middle)
         return self._with(sheets)
+
+    def overdrawn(self) -> set[int]:
+        """The buckets in which a cell is below zero."""
+        return {bucket for s in self.sheets.values() for bucket in s.bucket[s.values[:, 0] < 0].tolist()}
 
     def without(self, tallies: Iterable[Tally]) -> Self:
         """With these tallies dropped and marked as crowded."""
@@ -83,10 +76,21 @@ class Counts:
         return replace(self, sheets={key: sheet for key, sheet in sheets.items() if sheet.cells})
 
 
+def _emptied(sheet: Sheet) -> Sheet:
+    return Sheet((), sheet.bucket[:0], sheet.cell[:0], sheet.values[:0])
+
+
+def _spliced(old: Sheet, part: slice, cells: list[Cell], bucket: Ints, cell: Ints, values: Floats) -> Sheet:
+    def splice(kept: NDArray[Any], added: NDArray[Any]) -> NDArray[Any]:
+        return np.concatenate([kept[: part.start], added, kept[part.stop :]], dtype=kept.dtype)
+
+    return pruned(cells, splice(old.bucket, bucket), splice(old.cell, cell), splice(old.values, values))
+
+
 def _merged(old: Sheet, new: Sheet) -> tuple[list[Cell], Ints]:
     """The cells of both, with those of `old` in place, and each entry of `new` as an index into them."""
     position = {cell: index for index, cell in enumerate(old.cells)}
-    moved = np.array([position.setdefault(cell, len(position)) for cell in new.cells], dtype=np.int32)
+    moved = np.array([position.setdefault(cell, len(position)) for cell in new.cells], dtype=np.int64)
     return list(position), moved[new.cell]
 
 

@@ -1,0 +1,1 @@
+"""The exposition, the HTTP app and its pages."""

@@ -1,0 +1,1 @@
+"""One-off reports, straight from the source."""

@@ -1,0 +1,88 @@
+"""An audit as tables for a terminal."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from exporter.audit.period import Audit
+from exporter.audit.records import Record, column_records, finding_records, group_records, model_record
+from exporter.fairness.catalogue import CATALOGUE
+from exporter.fairness.reading import EXPLANATIONS, Reason
+from exporter.values import printable
+
+_LOCAL_LAW_144 = ("scoring_rate", "impact_ratio", "scoring_impact_ratio")
+_LABEL_WIDTH, _GROUP_WIDTH = 36, 14
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.3f}"
+
+
+def _place(record: Record) -> str:
+    named = [f"{key} {record[key]}" for key in ("segment", "class", "feature") if key in record]
+    return printable(", ".join(filter(None, [record.get("attribute"), *named])))
+
+
+def _group_tables(records: list[Record], width: int) -> list[Table]:
+    """Metrics down the side and groups across, in as many tables as the width needs."""
+    names = [name for name in (*CATALOGUE, *_LOCAL_LAW_144) if any(r.get(name) is not None for r in records)]
+    across = max(1, (width - _LABEL_WIDTH) // _GROUP_WIDTH)
+    tables = []
+    for start in range(0, len(records), across):
+        part = records[start : start + across]
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+        table.add_column(Text(_place(part[0])), overflow="fold")
+        for record in part:
+            marks = "*" * record["small"] + "†" * record.get("under_2_percent", False)
+            table.add_column(Text(printable(record["group"]) + marks), justify="right", overflow="fold")
+        for name in names:
+            starred = [r["withheld"].get(name) == Reason.SMALL_GROUP.label and r[name] is not None for r in part]
+            table.add_row(name, *(_figure(r.get(name)) + "*" * star for r, star in zip(part, starred, strict=True)))
+        tables.append(table)
+    return tables
+
+
+def _notes(groups: list[Record], model: Record) -> list[str]:
+    reasons = sorted({reason for record in groups for reason in record["withheld"].values()})
+    notes = [f"Withheld or marked, {label}: {EXPLANATIONS[Reason[label.upper()]]}" for label in reasons]
+    if Reason.SMALL_GROUP.label in reasons:
+        notes.append("* Too few rows: shown here, but never exported, compared or judged.")
+    if any(record.get("under_2_percent") for record in groups):
+        notes.append("† Under 2% of the predictions.")
+    notes += [f"Left out, {reason}: {rows:,} rows." for reason, rows in model["unusable_rows"].items() if rows]
+    return notes + [
+        f"Could not be judged: {rule['metric']} by {rule['attribute'] or 'feature'}." for rule in model["not_judged"]
+    ]
+
+
+def _finding(record: Record) -> Text:
+    value = "infinite" if record["value"] is None else _figure(record["value"])
+    whom = printable(f" for {record['group']}") if record["group"] else ""
+    weight = "significant" if record["significant"] else "not significant"
+    words = f"{record['metric']} is {value}{whom} ({_place(record)}), past the limit {record['limit']:g}: {weight}"
+    return Text(words, style="bold red" if record["significant"] else "yellow")
+
+
+def print_tables(audits: Sequence[Audit], console: Console) -> None:
+    for audit in audits:
+        model, groups = model_record(audit), list(group_records(audit))
+        console.print(Text(f"{model['model']}: predictions from {model['since']} to {model['until']}", style="bold"))
+        if "outcomes_since" in model:
+            console.print(Text(f"Outcomes of those from {model['outcomes_since']} to {model['outcomes_until']}"))
+        if not groups:
+            console.print("No predictions in this period.\n")
+            continue
+        for _, records in groupby(groups, _place):
+            console.print(*_group_tables(list(records), console.width))
+        for record in column_records(audit):
+            figures = ", ".join(f"{name} {_figure(record[name])}" for name in CATALOGUE if name in record)
+            console.print(Text(f"{_place(record)}: {figures}"))
+        findings = [_finding(record) for record in finding_records(audit)]
+        for line in (*map(Text, _notes(groups, model)), "", *(findings or [Text("No value is past a limit.")]), ""):
+            console.print(line, soft_wrap=True)

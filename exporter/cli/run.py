@@ -1,0 +1,39 @@
+"""`run`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from exporter.cli.console import DEFAULT_CONFIG, ERROR, ConfigFile
+
+
+def run(
+    config: ConfigFile = DEFAULT_CONFIG,
+    once: Annotated[bool, typer.Option("--once", help="Refresh, print the exposition and exit.")] = False,
+) -> None:
+    """Run the daemon."""
+    if once:
+        raise typer.Exit(0 if _run_once(config) else ERROR)
+    from exporter.daemon import Daemon
+
+    Daemon(config).run()
+
+
+def _run_once(path: Path) -> bool:
+    """Recounts everything, and neither reads nor writes the state."""
+    from exporter.config.load import load_config
+    from exporter.monitor import Monitor
+    from exporter.source.database import open_sources
+    from exporter.web.board import Board
+    from exporter.wiring import wire_all
+
+    config, board = load_config(path), Board()
+    models, databases = wire_all(config), open_sources(config)
+    worked = [
+        Monitor(wired, databases[name], board, config.interval_of(name)).refresh(whole=True)
+        for name, wired in models.items()
+    ]
+    sys.stdout.buffer.write(board.exposition())
+    return all(worked)

@@ -1,0 +1,172 @@
+"""The scheduler, signals and lifetime of `run`."""
+
+import logging
+import signal
+import sys
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+from exporter.config.cron import cron_period, cron_trigger
+from exporter.config.load import load_config
+from exporter.config.schema import MAX_MODELS, Config
+from exporter.drift.snapshot import Gauge
+from exporter.errors import ExporterError, StateError
+from exporter.monitor import Monitor
+from exporter.source.database import Database, open_sources
+from exporter.state.database import NewerStateError, State
+from exporter.web.app import make_app
+from exporter.web.board import Board
+from exporter.web.server import Server
+from exporter.wiring import wire_all
+
+log = logging.getLogger(__name__)
+
+_TICK = 0.1
+_MAX_SILENCE = 60  # seconds without the scheduler's heartbeat, after which the daemon is not healthy
+_SET_AT_START = ("listen", "state")
+
+
+class Daemon:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.config = load_config(path)
+        self.board = Board()
+        self.monitors: dict[str, Monitor] = {}
+        self.state = State(self.config.state.get_secret_value(), self.config.folder)
+        self._databases: dict[str, Database] = {}
+        self._process = CollectorRegistry()
+        ProcessCollector(registry=self._process)
+        self._scheduler = BackgroundScheduler(
+            timezone=UTC,
+            # Threads are made on demand. There can be one for each model, so that a hung one delays no other.
+            executors={"default": ThreadPoolExecutor(2 * MAX_MODELS + 1)},
+            job_defaults={"coalesce": True, "max_instances": 1, "misfire_grace_time": None},
+        )
+        self._heartbeat = time.monotonic()
+        self._stopping = self._reloading = False
+        self.server = Server(make_app(self.board, self._alive), self.config.listen)
+
+    def run(self) -> None:
+        """Until SIGTERM or SIGINT. Handlers only set a flag."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(self, "_stopping", True))
+        signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_reloading", True))
+        self.start()
+        try:
+            while not self._stopping:
+                time.sleep(_TICK)
+                if self._reloading:
+                    self._reloading = False
+                    self.reload()
+        finally:
+            self.stop()
+
+    def start(self) -> None:
+        sys.setswitchinterval(0.0005)  # a scrape waits this long, several times over, for a busy refresh
+        try:
+            self.state.migrate()
+        except NewerStateError:
+            raise
+        except StateError:
+            pass  # each monitor says so, and tries again at every refresh
+        self._apply(self.config)
+        self._note_reload(worked=True)
+        self._scheduler.add_job(self._beat, "interval", seconds=1)
+        self._scheduler.add_job(self._post_process, "interval", seconds=15, next_run_time=datetime.now(UTC))
+        self._scheduler.start()
+        self.server.start()
+        log.info("serving %d model(s) on http://%s", len(self.monitors), self.server.address)
+
+    def stop(self) -> None:
+        self._scheduler.shutdown(wait=False)
+        for monitor in self.monitors.values():
+            monitor.retire()
+        for database in set(self._databases.values()):
+            database.close()
+        self.server.stop()
+        self.state.close()
+        log.info("stopped")
+
+    def reload(self) -> None:
+        try:
+            config = load_config(self._path)
+            for key in _SET_AT_START:
+                if getattr(config, key) != getattr(self.config, key):
+                    raise ExporterError(f"{key}: a change takes a restart")
+            self._apply(config)
+        except ExporterError as error:
+            log.error("%s. The old config is still running", str(error).rstrip("."))
+            self._note_reload(worked=False)
+        else:
+            log.info("reloaded %s", self._path)
+            self._note_reload(worked=True)
+
+    def _note_reload(self, *, worked: bool) -> None:
+        self.board.post_gauges("", "reload", [Gauge("config_last_reload_successful", {}, float(worked))])
+
+    def _apply(self, config: Config) -> None:
+        """Whatever can fail comes first. A model whose settings are unchanged runs on undisturbed."""
+        wired, databases = wire_all(config), open_sources(config)
+        old, retired = self.config, set(self._databases.values())
+        for name in self.monitors.keys() & config.models.keys():
+            source = config.source_of(name)
+            if source == old.source_of(name) and config.sources[source] == old.sources[source]:
+                databases |= {other: self._databases[name] for other in databases if config.source_of(other) == source}
+        for name, monitor in list(self.monitors.items()):
+            same = name in wired and monitor.wired == wired[name] and databases[name] is self._databases[name]
+            if not same or config.interval_of(name) != old.interval_of(name):
+                self._scheduler.remove_job(str(id(monitor)))
+                self.monitors.pop(name).retire(None if name in wired else "the model was removed from the config")
+                if name not in wired:
+                    self.board.remove(name)
+        for database in retired - set(databases.values()):
+            database.close()
+        self.config, self._databases = config, databases
+        for name in [name for name in wired if name not in self.monitors]:
+            schedule = wired[name].model.schedule
+            interval = cron_period(schedule, datetime.now(UTC)) if schedule else config.interval_of(name)
+            monitor = self.monitors[name] = Monitor(wired[name], databases[name], self.board, interval, self.state)
+            monitor.restore()
+            self._schedule(monitor, schedule)
+
+    def _schedule(self, monitor: Monitor, schedule: str | None) -> None:
+        now = datetime.now(UTC)
+        job = {"args": [monitor], "id": str(id(monitor))}
+        if schedule is None:
+            self._scheduler.add_job(
+                self._refresh, "interval", seconds=monitor.health.interval, next_run_time=now, **job
+            )
+            return
+        # A restart costs no query unless a run was missed.
+        trigger, first = cron_trigger(schedule), now
+        if monitor.snapshot.windows:
+            first = max(now, trigger.get_next_fire_time(None, datetime.fromtimestamp(monitor.snapshot.at + 1, UTC)))
+        self._scheduler.add_job(self._refresh, trigger, next_run_time=first, **job)
+
+    def _refresh(self, monitor: Monitor) -> None:
+        # In a thread that does not hold up the exit: the server ends a statement whose connection has gone.
+        worker = threading.Thread(target=monitor.refresh, name=monitor.wired.name, daemon=True)
+        worker.start()
+        while worker.is_alive() and self._scheduler.running:
+            worker.join(1)
+        job = self._scheduler.running and self._scheduler.get_job(str(id(monitor)))
+        if job and monitor.wired.model.schedule and monitor.failures:
+            retry = datetime.now(UTC) + timedelta(seconds=self.config.interval * 2 ** min(monitor.failures - 1, 12))
+            job.modify(next_run_time=min(retry, job.next_run_time))
+
+    def _beat(self) -> None:
+        self._heartbeat = time.monotonic()
+        for monitor in list(self.monitors.values()):
+            monitor.expire()
+
+    def _post_process(self) -> None:
+        self.board.post_footer(generate_latest(self._process))
+
+    def _alive(self) -> bool:
+        return time.monotonic() - self._heartbeat < _MAX_SILENCE

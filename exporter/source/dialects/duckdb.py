@@ -1,0 +1,87 @@
+"""DuckDB: a database file, or Parquet, CSV and JSON files read in place."""
+
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import URL, NullPool
+
+from exporter.errors import SourceError
+from exporter.source.dialects.portable import Dialect, Type
+from exporter.source.urls import existing_file, in_memory
+
+_TYPES = {
+    "BOOLEAN": Type.BOOLEAN,
+    "U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER": Type.INTEGER,
+    "FLOAT": Type.SINGLE,
+    "DOUBLE|DECIMAL.*": Type.NUMBER,
+    "VARCHAR": Type.TEXT,
+    "TIMESTAMP WITH TIME ZONE": Type.INSTANT,
+    "TIMESTAMP(_.*)?": Type.LOCAL,
+    "DATE": Type.DATE,
+}
+_FILE = re.compile(r".*\.(parquet|csv|tsv|json|jsonl|ndjson)(\.gz|\.zst)?", re.IGNORECASE)
+
+
+class DuckDB(Dialect):
+    snapshots = has_epoch = True
+    double_type, text_type = "DOUBLE", "VARCHAR"
+
+    def engine_options(self, url: URL) -> dict[str, Any]:
+        # A file allows readers or one writer, so no connection is kept between sessions.
+        options = {"url": url, "poolclass": NullPool, "pool_reset_on_return": None}
+        if in_memory(url):
+            return options | {"url": url.set(database=":memory:")}
+        existing_file(url)
+        return options | {"connect_args": {"read_only": True}}
+
+    @contextmanager
+    def transaction(self, connection: Any) -> Iterator[None]:
+        folder = self.string(str(self.folder))
+        connection.execute(
+            f"SET TimeZone = 'UTC'; SET file_search_path = {folder}; SET enable_progress_bar = false;"
+            " BEGIN TRANSACTION READ ONLY"
+        )
+        yield
+        connection.execute("ROLLBACK")
+
+    def execute(self, connection: Any, sql: str) -> Any:
+        if len(connection.extract_statements(sql)) != 1:
+            raise SourceError("the SQL holds several statements; a source runs one SELECT, read-only")
+        timer = threading.Timer(self.timeout, connection.interrupt)
+        timer.daemon = True
+        timer.start()
+        try:
+            connection.execute(sql)
+        finally:
+            timer.cancel()
+        return connection
+
+    def timed_out(self, error: Exception) -> bool:
+        return type(error).__name__ == "InterruptException"
+
+    def explain(self, error: Exception) -> str:
+        return str(error).split("\n\nLINE")[0].split("\nOriginal Line")[0]
+
+    def type_of(self, description: Sequence[Any]) -> Type:
+        return next((kind for name, kind in _TYPES.items() if re.fullmatch(name, str(description[1]))), Type.OTHER)
+
+    def file(self, name: str) -> str | None:
+        return self.string(name) if _FILE.fullmatch(name) else None
+
+    def string(self, text: str) -> str:
+        return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+    def timestamp(self, text: str, *, zoned: bool) -> str:
+        return f"TIMESTAMPTZ '{text}+00'" if zoned else f"TIMESTAMP '{text}'"
+
+    def fold(self, sql: str) -> str:
+        return f"nfc_normalize({super().fold(sql)})"
+
+    def parse_number(self, text: str) -> str:
+        return self.finite(f"TRY_CAST({text} AS DOUBLE)")
+
+    def epoch(self, timestamp: str) -> str:
+        return f"epoch({timestamp})"

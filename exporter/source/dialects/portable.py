@@ -1,0 +1,172 @@
+"""Standard SQL, for any SQLAlchemy dialect. An adapter overrides what its engine does otherwise."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Engine, String
+
+CONNECT_TIMEOUT = 10
+LOCK_TIMEOUT = 5  # a locked table must not keep other models from the source's connections
+NUMERAL = "^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$"
+
+
+class Type(Enum):
+    BOOLEAN = auto()
+    INTEGER = auto()
+    SINGLE = auto()  # a 4-byte float
+    NUMBER = auto()
+    TEXT = auto()
+    INSTANT = auto()  # a timestamp with a zone
+    LOCAL = auto()  # a timestamp without one
+    DATE = auto()
+    OTHER = auto()
+
+    @property
+    def numeric(self) -> bool:
+        return self in (Type.INTEGER, Type.SINGLE, Type.NUMBER)
+
+
+class Dialect:
+    engine: Engine
+
+    snapshots = False  # whether the statements of one session see the same rows
+    has_epoch = False  # whether `epoch` works; without it, buckets are found by comparison
+    untyped = False  # whether a column can hold values of any type
+    slice_seconds = 10.0  # how long one statement of a long count should take
+    double_type, single_type, text_type = "DOUBLE PRECISION", "REAL", "VARCHAR(4000)"
+
+    def __init__(self, timeout: int, folder: Path) -> None:
+        self.timeout = timeout
+        self.folder = folder
+
+    # Sessions
+
+    def engine_options(self, url: URL) -> dict[str, Any]:
+        """Arguments of `create_engine`."""
+        return {
+            "url": url,
+            "pool_size": 4,
+            "max_overflow": 4,
+            "pool_timeout": self.timeout,
+            "pool_pre_ping": True,
+        }
+
+    @contextmanager
+    def transaction(self, connection: Any) -> Iterator[None]:
+        """Read-only and under the timeout, where the engine has a way to say so. It is never committed."""
+        yield
+        connection.rollback()
+
+    def execute(self, connection: Any, sql: str) -> Any:
+        """A cursor that has run one statement, whose text the driver does not scan for parameters."""
+        cursor = connection.cursor()
+        cursor.execute(sql)
+        return cursor
+
+    def timed_out(self, error: Exception) -> bool:
+        return False
+
+    def unreachable(self, error: Exception) -> bool:
+        """Whether a statement failed for want of a connection."""
+        return self.engine.dialect.is_disconnect(error, None, None)  # type: ignore[arg-type]
+
+    def explain(self, error: Exception) -> str:
+        return str(error)
+
+    def type_of(self, description: Sequence[Any]) -> Type | None:
+        """The type in a cursor's description, or None where only the values can tell."""
+        return None
+
+    # Names and literals
+
+    def identifier(self, name: str) -> str:
+        preparer = self.engine.dialect.identifier_preparer
+        opening, closing = preparer.initial_quote, preparer.final_quote
+        return opening + name.replace(closing, closing * 2) + closing
+
+    def file(self, name: str) -> str | None:
+        """The relation for a table name that is the path of a file."""
+        return None
+
+    def literal(self, value: object) -> str:
+        if isinstance(value, bool):
+            return "TRUE" if value else "FALSE"
+        if isinstance(value, float):
+            return f"{value:.17e}"
+        if isinstance(value, int | Decimal):
+            return str(value)
+        return f"X'{value.hex()}'" if isinstance(value, bytes) else self.string(str(value))
+
+    def string(self, text: str) -> str:
+        render = String().dialect_impl(self.engine.dialect).literal_processor(self.engine.dialect)
+        assert render is not None
+        quoted: str = render(text)
+        return quoted.replace("%%", "%") if "format" in self.engine.dialect.paramstyle else quoted
+
+    def timestamp(self, text: str, *, zoned: bool) -> str:
+        return f"TIMESTAMP '{text}+00:00'" if zoned else f"TIMESTAMP '{text}'"
+
+    def first(self, rows: int) -> str:
+        return f"FETCH FIRST {rows} ROWS ONLY"
+
+    # Values
+
+    def exact(self, sql: str, kind: Type) -> str:
+        """An expression whose values are equal only when they are the same."""
+        return sql if kind.numeric or kind in (Type.BOOLEAN, Type.TEXT) else self.text(sql)
+
+    def join_key(self, sql: str, kind: Type) -> str:
+        return sql
+
+    def text(self, sql: str) -> str:
+        return f"CAST({sql} AS {self.text_type})"
+
+    def fold(self, sql: str) -> str:
+        """Nearly `normalise`, for counting distinct text without fetching it."""
+        return f"LOWER(TRIM({sql}))"
+
+    def number(self, sql: str, kind: Type) -> str:
+        """A double, or NULL for what is not a finite number."""
+        if kind is Type.BOOLEAN:
+            return f"CASE WHEN {sql} THEN 1e0 WHEN NOT {sql} THEN 0e0 END"
+        if not kind.numeric:
+            return self.parse_number(f"TRIM({self.text(sql)})")
+        double = f"CAST({sql} AS {self.double_type})"
+        return double if kind is Type.INTEGER else self.finite(double)
+
+    def finite(self, double: str) -> str:
+        return f"CASE WHEN ABS({double}) < 1e300 THEN {double} END"
+
+    def parse_number(self, text: str) -> str:
+        return f"CAST(NULLIF({text}, '') AS {self.double_type})"
+
+    def whole(self, text: str) -> str:
+        return f"CAST({text} AS INTEGER)"
+
+    def concat(self, first: str, second: str) -> str:
+        return f"({first} || {second})"
+
+    def position(self, needle: str, text: str) -> str:
+        return f"POSITION({needle} IN {text})"
+
+    # Times
+
+    def epoch(self, timestamp: str) -> str:
+        """Seconds since 1970 of a timestamp or date, reading one without a zone as UTC."""
+        raise NotImplementedError
+
+    def parse_time(self, text: str) -> str:
+        """The epoch of `YYYY-MM-DD[ HH:MM[:SS]]`."""
+        return self.epoch(f"CAST({text} AS TIMESTAMP)")
+
+    def fraction(self, text: str) -> str:
+        """The number that text such as `.25+01:00` starts with."""
+        return self.parse_number(f"regexp_extract({text}, '^[.][0-9]+')")
+
+    def quotient(self, dividend: str, divisor: int) -> str:
+        """Rounded down. A cast to an integer would round to the nearest on some engines."""
+        return f"FLOOR(({dividend}) / {divisor})"

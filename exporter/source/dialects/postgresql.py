@@ -1,0 +1,95 @@
+"""PostgreSQL, through psycopg 3."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import URL
+
+from exporter.source.dialects.portable import CONNECT_TIMEOUT, LOCK_TIMEOUT, NUMERAL, Dialect, Type
+
+_TYPES = {
+    16: Type.BOOLEAN,
+    **dict.fromkeys((20, 21, 23), Type.INTEGER),
+    700: Type.SINGLE,
+    **dict.fromkeys((701, 1700), Type.NUMBER),
+    **dict.fromkeys((25, 1042, 1043), Type.TEXT),
+    1184: Type.INSTANT,
+    1114: Type.LOCAL,
+    1082: Type.DATE,
+}
+
+
+def connect_arguments(url: URL) -> dict[str, Any]:
+    """Settings that notice a dead server and work behind PgBouncer. The URL's own come first."""
+    defaults = {
+        "application_name": "fairness-exporter",
+        "connect_timeout": CONNECT_TIMEOUT,
+        "client_encoding": "utf8",
+        "keepalives_idle": 30,
+        "keepalives_interval": 10,
+        "keepalives_count": 3,
+        "tcp_user_timeout": 60_000,
+    }
+    return {key: value for key, value in defaults.items() if key not in url.query} | {"prepare_threshold": None}
+
+
+class PostgreSQL(Dialect):
+    snapshots = has_epoch = True
+    text_type = "text"
+
+    def engine_options(self, url: URL) -> dict[str, Any]:
+        return super().engine_options(url) | {
+            "connect_args": connect_arguments(url),
+            "isolation_level": "AUTOCOMMIT",
+        }
+
+    @contextmanager
+    def transaction(self, connection: Any) -> Iterator[None]:
+        # Settings last for the transaction alone, so that they neither leak nor vanish behind a pooler.
+        settings = {
+            "statement_timeout": min(self.timeout * 1000, 2**31 - 1),
+            "lock_timeout": LOCK_TIMEOUT * 1000,
+            "TimeZone": "UTC",
+            "jit": "off",  # compiling takes longer than most of these statements
+            "work_mem": "64MB",
+        }
+        local = "".join(f"; SET LOCAL {name} = '{value}'" for name, value in settings.items())
+        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" + local)
+        yield
+        connection.execute("ROLLBACK")
+
+    def execute(self, connection: Any, sql: str) -> Any:
+        # Binary results use the extended protocol, in which the server refuses "...; COMMIT; DELETE ...".
+        return connection.execute(sql, binary=True)
+
+    def timed_out(self, error: Exception) -> bool:
+        """Also a standby that cancels a long read, for which a shorter statement is the cure too."""
+        return getattr(error, "sqlstate", None) in ("57014", "40001")
+
+    def explain(self, error: Exception) -> str:
+        return getattr(getattr(error, "diag", None), "message_primary", None) or str(error)
+
+    def type_of(self, description: Sequence[Any]) -> Type:
+        return _TYPES.get(description[1], Type.OTHER)
+
+    def string(self, text: str) -> str:
+        return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+    def timestamp(self, text: str, *, zoned: bool) -> str:
+        return f"TIMESTAMPTZ '{text}+00'" if zoned else f"TIMESTAMP '{text}'"
+
+    def exact(self, sql: str, kind: Type) -> str:
+        return sql if kind.numeric or kind is Type.BOOLEAN else f'({self.text(sql)} COLLATE "C")'
+
+    def fold(self, sql: str) -> str:
+        return f'LOWER(TRIM({sql}) COLLATE "default") COLLATE "C"'
+
+    def parse_number(self, text: str) -> str:
+        return f"CASE WHEN {text} ~ '{NUMERAL}' THEN CAST({text} AS float8) END"
+
+    def epoch(self, timestamp: str) -> str:
+        return f"date_part('epoch', {timestamp})"  # EXTRACT gives a numeric, which is several times slower
+
+    def fraction(self, text: str) -> str:
+        return f"CAST(substring({text} FROM '^[.][0-9]+') AS float8)"

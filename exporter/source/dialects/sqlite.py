@@ -1,0 +1,75 @@
+"""SQLite, whose columns may hold values of any type."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import URL, NullPool
+
+from exporter.source.dialects.portable import LOCK_TIMEOUT, Dialect, Type
+from exporter.source.urls import existing_file
+from exporter.values import normalise
+
+
+class SQLite(Dialect):
+    snapshots = has_epoch = untyped = True
+    slice_seconds = 1.0  # outside WAL mode, a reader blocks the user's writer
+    text_type = "TEXT"
+
+    def engine_options(self, url: URL) -> dict[str, Any]:
+        def connect() -> sqlite3.Connection:
+            uri = f"{existing_file(url).as_uri()}?mode=ro"
+            connection = sqlite3.connect(uri, uri=True, timeout=LOCK_TIMEOUT, isolation_level=None)
+            connection.text_factory = lambda data: data.decode(errors="backslashreplace")
+            connection.create_function("normalised", 1, normalise, deterministic=True)
+            return connection
+
+        return {"url": "sqlite://", "creator": connect, "poolclass": NullPool}
+
+    @contextmanager
+    def transaction(self, connection: Any) -> Iterator[None]:
+        connection.execute("BEGIN")
+        yield
+        connection.rollback()
+
+    def execute(self, connection: Any, sql: str) -> Any:
+        deadline = time.monotonic() + self.timeout
+        connection.set_progress_handler(lambda: time.monotonic() > deadline, 200_000)
+        return connection.execute(sql)
+
+    def timed_out(self, error: Exception) -> bool:
+        return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT
+
+    def string(self, text: str) -> str:
+        return f"CAST(X'{text.encode().hex()}' AS TEXT)" if "\0" in text else super().string(text)
+
+    def first(self, rows: int) -> str:
+        return f"LIMIT {rows}"
+
+    def exact(self, sql: str, kind: Type) -> str:
+        return f"({sql} COLLATE BINARY)"
+
+    def join_key(self, sql: str, kind: Type) -> str:
+        return self.exact(sql, kind)
+
+    def fold(self, sql: str) -> str:
+        return f"normalised({sql})"
+
+    def number(self, sql: str, kind: Type) -> str:
+        # Compared with a number, text becomes one only if all of it is a numeral.
+        numeral = f"CAST({sql} AS REAL) = TRIM({sql})"
+        return self.finite(f"CASE WHEN typeof({sql}) IN ('integer', 'real') OR {numeral} THEN CAST({sql} AS REAL) END")
+
+    def position(self, needle: str, text: str) -> str:
+        return f"instr({text}, {needle})"
+
+    def parse_time(self, text: str) -> str:
+        return f"CAST(strftime('%s', {text}) AS INTEGER)"
+
+    def fraction(self, text: str) -> str:
+        return f"CAST({text} AS REAL)"
+
+    def quotient(self, dividend: str, divisor: int) -> str:
+        return f"(CAST({dividend} AS INTEGER) / {divisor})"

@@ -1,0 +1,66 @@
+"""Trino. A statement is a single SELECT, and there are no transactions to rely on."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import URL
+
+from exporter.source.dialects.portable import Dialect, Type
+
+_TYPES = {
+    "boolean": Type.BOOLEAN,
+    "(tiny|small|big)int|integer": Type.INTEGER,
+    "real": Type.SINGLE,
+    "double|decimal.*": Type.NUMBER,
+    "varchar.*": Type.TEXT,
+    "timestamp.* with time zone": Type.INSTANT,
+    "timestamp.*": Type.LOCAL,
+    "date": Type.DATE,
+}
+
+
+class Trino(Dialect):
+    has_epoch = True
+    slice_seconds = 60.0
+    double_type, text_type = "DOUBLE", "VARCHAR"
+
+    def engine_options(self, url: URL) -> dict[str, Any]:
+        from trino.sqlalchemy.dialect import TrinoDialect
+
+        properties = TrinoDialect().create_connect_args(url)[1].get("session_properties", {})  # type: ignore[no-untyped-call]
+        session = {
+            "timezone": "UTC",
+            "source": "fairness-exporter",
+            "session_properties": properties | {"query_max_run_time": f"{self.timeout}s"},
+        }
+        return super().engine_options(url) | {"connect_args": session, "pool_pre_ping": False}
+
+    @contextmanager
+    def transaction(self, connection: Any) -> Iterator[None]:
+        yield
+
+    def timed_out(self, error: Exception) -> bool:
+        return getattr(error, "error_name", None) == "EXCEEDED_TIME_LIMIT"
+
+    def unreachable(self, error: Exception) -> bool:
+        return type(error).__name__ in ("TrinoConnectionError", "HttpError", "TrinoAuthError")
+
+    def explain(self, error: Exception) -> str:
+        return str(getattr(error, "message", error))
+
+    def type_of(self, description: Sequence[Any]) -> Type:
+        return next((kind for name, kind in _TYPES.items() if re.fullmatch(name, description[1])), Type.OTHER)
+
+    def string(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
+    def fold(self, sql: str) -> str:
+        return f"normalize({super().fold(sql)})"
+
+    def parse_number(self, text: str) -> str:
+        return self.finite(f"TRY_CAST({text} AS DOUBLE)")
+
+    def epoch(self, timestamp: str) -> str:
+        return f"to_unixtime({timestamp})"

@@ -1,0 +1,40 @@
+"""Whether a score is above the median of its segment, worked out in the database."""
+
+from exporter.source.dimensions import Dimension
+from exporter.source.reader import Reader
+from exporter.source.selection import Selection
+from exporter.values import normalise
+
+
+def above_median(reader: Reader, start: int, stop: int) -> Dimension | None:
+    """A dimension that is "1" above the median, "0" at or below it, and "" without a score."""
+    mapping = reader.mapping
+    if mapping.score is None or mapping.time is None:
+        return None
+    dialect, selection = mapping.dialect, Selection(mapping, mapping.time, start, stop)
+    score = dialect.number(mapping.score.sql, mapping.score.type)
+    with reader.database.session(mapping.score.key) as session:
+        segment = "0"
+        if mapping.segment:
+            # Spellings of one segment share a number, and so a median.
+            stored, numbers = mapping.segment.sql, dict[str, int]()
+            numbers[mapping.segment.name(None)] = 0
+            found = session.rows(selection.of(mapping.predictions, f"DISTINCT {stored}"))
+            number = {v: numbers.setdefault(mapping.segment.name(v), len(numbers)) for (v,) in found if v is not None}
+            cases = "".join(f" WHEN {stored} = {dialect.literal(value)} THEN {n}" for value, n in number.items())
+            segment = f"CASE{cases} ELSE 0 END" if cases else "0"
+        rows = selection.rows({"x": score, "g": segment}, outcomes=False)
+        running = (
+            "SELECT g, x, SUM(w) OVER (PARTITION BY g ORDER BY x ROWS UNBOUNDED PRECEDING) AS below,"
+            f" SUM(w) OVER (PARTITION BY g) AS total FROM ({rows}) r WHERE x IS NOT NULL"
+        )
+        # A score is above the median exactly when it is above the lower of the two middle scores.
+        medians = session.rows(f"SELECT g, MIN(x) FROM ({running}) r WHERE 2 * below >= total GROUP BY g")
+    if not medians:
+        return None
+    median = f"CASE {segment}" + "".join(f" WHEN {g} THEN {dialect.literal(float(x))}" for g, x in medians) + " END"
+    return Dimension(
+        mapping.score.key,
+        f"CASE WHEN {score} > {median} THEN 1 WHEN {score} IS NOT NULL THEN 0 END",
+        normalise,
+    )

@@ -1,0 +1,193 @@
+"""Counts one model's predictions, in slices that keep within the statement timeout."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from exporter.config.model import Model
+from exporter.durations import DAY
+from exporter.errors import ConfigError, StatementTimeoutError
+from exporter.source.codes import UNSEEN
+from exporter.source.counting import Collector, Statement
+from exporter.source.database import Database, Row, Session
+from exporter.source.dialects.portable import Type
+from exporter.source.dimensions import Dimension
+from exporter.source.mapping import Mapping
+from exporter.source.selection import AsOf, IdRange, Selection
+from exporter.source.times import TimeColumn, ladder
+from exporter.tallies import CONFLICT, Counted, Tally
+
+Progress = Callable[[float], None]  # called with the share done, between statements; it may raise to stop
+
+_FIRST_SLICE = 1 / 32  # of the range, until the source's speed is known
+_ROWS_A_SLICE = 40_000  # fetched, which bounds memory
+_MAX_LADDER = 1024  # buckets in one statement, on an engine without `epoch`
+_MAX_ROUNDS = 5  # of learning spellings, in one slice
+_MAX_TIMEOUTS = 4  # in a row
+
+
+class Reader:
+    def __init__(self, database: Database, name: str, model: Model, *, cautious: bool = True) -> None:
+        """`cautious` starts with a small slice. Otherwise the first statement tries the whole range."""
+        self.database = database
+        self.name = name
+        self.model = model
+        self._mapping: Mapping | None = None
+        self._latest_wins = False
+        self._slice: float | None = None if cautious else float("inf")  # seconds of predictions
+
+    @property
+    def mapping(self) -> Mapping:
+        if self._mapping is None:
+            self._mapping = Mapping(self.database, self.name, self.model)
+        return self._mapping
+
+    def forget(self) -> None:
+        """Look at the columns afresh next time."""
+        self._mapping = None
+
+    @property
+    def width(self) -> int:
+        dates = bool(self.mapping.time and self.mapping.time.dates)
+        width = self.model.bucket_width(dates=dates)
+        if dates and (width % DAY or self.model.windows[0].seconds < width):
+            raise ConfigError(
+                f"{self.mapping.key}.bucket: the time column holds dates, so buckets and windows are whole days"
+            )
+        return width
+
+    @property
+    def can_move(self) -> bool:
+        """Whether new outcomes can be found by `inserted_at`. A date is too coarse for that."""
+        return self.mapping.inserted_at is not None and not self.mapping.inserted_at.dates
+
+    def count(
+        self,
+        tallies: Sequence[Tally],
+        start: int,
+        stop: int,
+        cut: int | Sequence[int],
+        *,
+        as_of: AsOf | None = None,
+        changed: tuple[int, int] | None = None,
+        feature: Dimension | None = None,
+        progress: Progress | None = None,
+    ) -> Counted:
+        """The predictions from `start` up to `stop`, in buckets of `cut` seconds.
+
+        Where `cut` is a list of times, a prediction's bucket is the number of them that it has reached.
+        """
+        collector = Collector()
+        column = self.mapping.time
+        if column is None:
+            return collector.result()
+        size = float("inf") if changed else self._slice or (stop - start) * _FIRST_SLICE
+        end, timeouts = stop, 0
+        while end > start:
+            if isinstance(cut, int) and not self.database.dialect.has_epoch:
+                size = min(size, cut * _MAX_LADDER)
+            begin = start if size >= end - start else end - max(1, int(size))
+            statement = Statement(self.mapping, [t for t in tallies if t not in collector.crowded], feature)
+            selection = Selection(self.mapping, column, begin, end, as_of, changed)
+            began = time.monotonic()
+            try:
+                fetched = self._count_slice(collector, statement, selection, cut)
+            except StatementTimeoutError:
+                timeouts += 1
+                if timeouts == _MAX_TIMEOUTS or end - begin == 1:
+                    raise
+                size = (end - begin) / 8
+            else:
+                size, timeouts = self._next_size(size, end - begin, time.monotonic() - began, fetched), 0
+                end = begin
+            if not changed:
+                self._slice = size
+            if progress:
+                progress((stop - end) / (stop - start))
+            if collector.crowded.issuperset(tallies):
+                break
+        return collector.result()
+
+    def _next_size(self, size: float, covered: int, seconds: float, fetched: int) -> float:
+        """The slice that should take the dialect's target time.
+
+        A slice that is past the target yet far from the timeout still grows: where every statement scans the
+        whole table, small slices only multiply the work.
+        """
+        safe = self.database.timeout / 4
+        growth = min(self.database.dialect.slice_seconds, safe) / max(seconds, 1e-3)
+        if growth < 1 and seconds < safe / 2:
+            growth = 1.5
+        growth = min(growth, 32, _ROWS_A_SLICE / max(fetched, 1))
+        return max(size, covered * growth) if covered < size and growth >= 1 else covered * growth
+
+    def _count_slice(
+        self, collector: Collector, statement: Statement, selection: Selection, cut: int | Sequence[int]
+    ) -> int:
+        bucket, buckets = _bucketing(selection.time, selection.start, selection.stop, cut)
+        with self.database.session(self.mapping.key) as session:
+            if statement.outcomes:
+                selection = self.bounded(session, selection)
+            rows: list[Row] = []
+            for _ in range(_MAX_ROUNDS):
+                rows = session.rows(statement.sql(replace(selection, latest_wins=self._latest_wins), bucket))
+                if not self._learn(session, selection, statement.doubts(rows)):
+                    break
+        collector.add(statement, selection, rows, buckets)
+        return len(rows)
+
+    def bounded(self, session: Session, selection: Selection) -> Selection:
+        """With the range of its ids, which holds for the rest of the session."""
+        mapping = self.mapping
+        if not (mapping.id and mapping.outcome_id and mapping.dialect.snapshots) or selection.changed:
+            return selection
+        if mapping.id.type is not Type.INTEGER:
+            return selection
+        key = mapping.id.sql
+        [(low, high, rows)] = session.rows(selection.of(mapping.predictions, f"MIN({key}), MAX({key}), COUNT(*)"))
+        if low is None:
+            low, high = 0, -1
+        whole = isinstance(low, int) and isinstance(high, int)
+        return replace(selection, ids=IdRange(low, high, high - low < 3 * rows + 1000)) if whole else selection
+
+    def _learn(self, session: Session, selection: Selection, doubts: set[tuple[str, int]]) -> bool:
+        """Whether the statement would now give a better answer."""
+        mapping = self.mapping
+        learned = False
+        unseen = [
+            {"p": mapping.prediction, "y": mapping.label}.get(n, mapping.decision) for n, c in doubts if c == UNSEEN
+        ]
+        for table, words in mapping.vocabularies():
+            if words in unseen:
+                coded = selection.of(table, f"{words.stored} AS v, {words.sql} AS code")
+                found = session.rows(mapping.commonest(f"({coded}) r WHERE code = {UNSEEN}"))
+                learned |= words.learn(row[0] for row in found)
+        disputed = ("y", CONFLICT) in doubts or (("y", UNSEEN) in doubts and not learned)
+        if disputed and mapping.inserted_at and not self._latest_wins:
+            self._latest_wins = learned = True
+        return learned
+
+    def rows_by_bucket(self, start: int, stop: int, width: int) -> dict[int, int]:
+        """How many predictions each bucket holds. An index on the time is enough to answer."""
+        if (column := self.mapping.time) is None:
+            return {}
+        rows = Selection(self.mapping, column, start, stop).of(
+            self.mapping.predictions, f"{column.position(start, stop)} AS t"
+        )
+        bucket, _ = _bucketing(column, start, stop, width)
+        sql = f"SELECT b, COUNT(*) FROM (SELECT {bucket} AS b FROM ({rows}) r) r GROUP BY b"
+        return {int(b): number for b, number in self.database.rows(sql, self.mapping.key)}
+
+    def rows(self, start: int, stop: int) -> int:
+        """How many predictions there are, which is several times cheaper than to ask by bucket."""
+        if (column := self.mapping.time) is None:
+            return 0
+        sql = Selection(self.mapping, column, start, stop).of(self.mapping.predictions, "COUNT(*)")
+        return int(self.database.rows(sql, self.mapping.key)[0][0])
+
+
+def _bucketing(column: TimeColumn, start: int, stop: int, cut: int | Sequence[int]) -> tuple[str, range]:
+    """SQL for the bucket of `t`, and the buckets that there can be."""
+    if isinstance(cut, int):
+        return column.bucket("t", start, stop, cut), range(start // cut, (stop - 1) // cut + 1)
+    return ladder("t", [column.literal(edge) for edge in cut], 0), range(len(cut) + 1)

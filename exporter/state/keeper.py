@@ -1,0 +1,68 @@
+"""Keeps one model's counts and alarms across restarts. Monitoring goes on while the state cannot be used."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from exporter.config.model import Model
+from exporter.counts.ledger import Ledger
+from exporter.drift.alarms import Alarms, Episode
+from exporter.errors import StateError
+from exporter.source.layout import fingerprint
+from exporter.state.database import State
+from exporter.state.episodes import load_alarms, save_alarms
+from exporter.state.ledgers import load_ledger, save_ledger
+
+log = logging.getLogger(__name__)
+
+_BYTES_A_REFRESH = 256 * 1024
+_MAX_SKIPPED = 15
+
+
+class Keeper:
+    def __init__(self, state: State, name: str, model: Model, place: str) -> None:
+        self._state, self._name = state, name
+        self._counts_mean = fingerprint(model, place)
+        self._alarms_mean = fingerprint(model, "")  # a breach outlasts a move of the database
+        self._saved: Alarms | None = None  # None until the stored ones have been read
+        self._finished: list[Episode] = []
+        self._skips = 0
+        self.error = ""
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except StateError as error:
+            if str(error) != self.error:
+                log.error("%s; %s is monitored, but not saved until that is mended", error, self._name)
+            self.error = str(error)
+        else:
+            self.error = ""
+
+    def ledger(self) -> Ledger | None:
+        with self._surviving():
+            return load_ledger(self._state, self._name, self._counts_mean)
+        return None
+
+    def alarms(self, current: Alarms, now: float) -> Alarms:
+        """The stored alarms the first time that they can be read, and otherwise the current ones."""
+        if self._saved is None:
+            with self._surviving():
+                self._saved = current = load_alarms(self._state, self._name, self._alarms_mean, now)
+                self._finished = list(current.ended)
+        return current
+
+    def save(self, ledger: Ledger | None, alarms: Alarms, *, now: bool = False) -> None:
+        """Alarms are saved when they change. Large counts are saved less often: a restart catches up from any copy."""
+        self._finished += [episode for episode in alarms.ended if episode not in self._finished]
+        if self._saved is None:
+            return
+        with self._surviving():
+            if alarms != self._saved or self._finished:
+                save_alarms(self._state, self._name, self._alarms_mean, alarms, self._finished)
+                self._saved, self._finished = alarms, []
+            self._skips -= 1
+            if ledger is not None and (now or self._skips < 0):
+                size = save_ledger(self._state, self._name, self._counts_mean, ledger)
+                self._skips = min(size // _BYTES_A_REFRESH, _MAX_SKIPPED)

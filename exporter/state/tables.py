@@ -1,0 +1,36 @@
+"""The state tables. Times are epoch seconds. A change here needs a migration."""
+
+from sqlalchemy import Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+REVISION = "0001"
+VERSION_TABLE = "fairness_schema"
+
+metadata = MetaData()
+
+counts = Table(
+    "fairness_counts",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("fingerprint", Text, nullable=False),
+    Column("ledger", LargeBinary, nullable=False),
+)
+
+alarms = Table(
+    "fairness_alarms",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("fingerprint", Text, nullable=False),
+    Column("alarms", Text, nullable=False),
+)
+
+episodes = Table(
+    "fairness_episodes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("started", Double, nullable=False),
+    Column("ended", Double),
+    Column("episode", Text, nullable=False),
+    Index("fairness_episodes_by_model", "model", "started"),
+)

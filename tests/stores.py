@@ -1,0 +1,138 @@
+"""A user's database, on any engine, and a model that reads it."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import NullPool, create_engine
+
+from exporter.audit.period import Period, audit
+from exporter.audit.records import report
+from exporter.config.load import parse_config
+from exporter.monitor import Monitor
+from exporter.source.database import open_sources
+from exporter.source.urls import parse_url
+from exporter.web.board import Board
+from exporter.wiring import wire_all
+from tests.servers.command import Scrape
+
+ENGINES = ("sqlite", "postgres", "mariadb", "duckdb", "trino")
+NOW = datetime(2026, 6, 15, 12, 30, tzinfo=UTC).timestamp()
+HOUR, DAY = 3600, 86400
+
+MODEL = {
+    "favorable": "positive",
+    "predictions": {"table": "predictions", "id": "id", "time": "ts", "prediction": "pred"},
+    "outcomes": {"label": "label", "matures_after": "0s", "favorable": [1]},
+    "attributes": {"g": {}},
+    "min_group_size": 1,
+}
+
+_TYPES = {
+    "int": {"": "BIGINT"},
+    "text": {"": "VARCHAR(200)"},
+    "bool": {"": "BOOLEAN"},
+    "float": {"": "DOUBLE", "postgres": "DOUBLE PRECISION"},
+    "time": {"": "TIMESTAMP", "mariadb": "DATETIME(6)", "trino": "TIMESTAMP(6)"},
+}
+
+
+def merged(base, changes):
+    """`changes` laid over `base`, in which None removes a key."""
+    result = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both else value
+    return {key: value for key, value in result.items() if value is not None}
+
+
+def at(seconds):
+    """Epoch seconds as a timestamp without a zone, in UTC."""
+    return datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None)
+
+
+class Raw(str):
+    """SQL to insert as it stands."""
+
+
+class Store:
+    def __init__(self, engine, url, folder):
+        self.engine, self.url, self.folder = engine, url, folder
+        self._writer = create_engine(parse_url("url", url, folder), poolclass=NullPool)
+        self._opened = []
+
+    @classmethod
+    def on(cls, engine, request, folder):
+        if engine in ("sqlite", "duckdb"):
+            return cls(engine, f"{engine}:///{folder / f'log.{engine}'}", folder)
+        return cls(engine, request.getfixturevalue(engine).create_database(), folder)
+
+    def close(self):
+        for database in self._opened:
+            database.close()
+
+    def execute(self, *statements):
+        with self._writer.begin() as connection:
+            for statement in statements:
+                connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+
+    def create(self, table, columns, rows=()):
+        """`columns` gives each name a key of `_TYPES`, or a type in the engine's own SQL."""
+        quote = self._writer.dialect.identifier_preparer.quote
+        kinds = {name: _TYPES.get(kind, {"": kind}) for name, kind in columns.items()}
+        typed = ", ".join(f"{quote(name)} {kind.get(self.engine, kind[''])}" for name, kind in kinds.items())
+        charset = " CHARACTER SET utf8mb4" if self.engine == "mariadb" else ""
+        self.execute(f"CREATE TABLE {quote(table)} ({typed}){charset}")
+        self.insert(table, rows)
+
+    def insert(self, table, rows):
+        name = self._writer.dialect.identifier_preparer.quote(table)
+        values = ["(" + ", ".join(map(self.literal, row)) + ")" for row in rows]
+        self.execute(
+            *(f"INSERT INTO {name} VALUES {', '.join(values[i : i + 2000])}" for i in range(0, len(values), 2000))
+        )
+
+    def literal(self, value):
+        if value is None:
+            return "NULL"
+        if isinstance(value, datetime):
+            return f"'{value}'" if self.engine == "sqlite" else f"TIMESTAMP '{value}'"
+        if isinstance(value, float):
+            return f"{value:.17e}"
+        if isinstance(value, Raw) or not isinstance(value, str):
+            return str(value)
+        return "'" + (value.replace("\\", "\\\\") if self.engine == "mariadb" else value).replace("'", "''") + "'"
+
+    def document(self, changes=None, **top):
+        """A whole config, with one model `m`."""
+        return {"sources": {"db": {"url": self.url}}, "models": {"m": merged(MODEL, changes or {})}, **top}
+
+    def open(self, changes=None, **top):
+        config = parse_config(self.document(changes, **top), self.folder)
+        self._opened.append(open_sources(config)["m"])
+        return wire_all(config)["m"], self._opened[-1]
+
+    def audit(self, changes=None, period=None, now=NOW, segment=None):
+        """What `audit --format json` prints."""
+        return report([audit(*self.open(changes), period or Period(), now, segment)])
+
+    def groups(self, changes=None, **options):
+        return {group["group"]: group for group in self.audit(changes, **options)["groups"]}
+
+    def watch(self, changes=None, now=NOW, state=None):
+        return Watch(*self.open(changes), now, state)
+
+
+class Watch:
+    """A monitor on a clock that the test moves."""
+
+    def __init__(self, wired, database, now, state):
+        self.now, self.board = now, Board()
+        self.monitor = Monitor(wired, database, self.board, 60, state, lambda: self.now)
+        self.monitor.restore()
+
+    def scrape(self):
+        return Scrape(self.board.exposition().decode())
+
+    def refresh(self, after=0):
+        self.now += after
+        self.monitor.refresh()
+        return self.scrape()
