@@ -6,9 +6,8 @@ from typing import Literal
 from exporter.fairness.reading import Reason
 from exporter.values import MISSING
 
+from .phrases import DURATION, GROUP, JOB, METRIC, NAME, NOW, PERCENT, WHERE, WHO, WHY, if_known
 from .promql import RULE, SUBJECT, any_of
-
-VALUE = "<value>"  # each engine has its own name for the expression's value
 
 # Replicas differ in every other target label, so they raise one alert. Separate installations do not.
 _INSTALLATION = "cluster, namespace, job"
@@ -54,27 +53,6 @@ def _newest_job(statuses: str) -> str:
     return f"time() - max by ({_MODEL}, status) ({jobs}) < 86400"
 
 
-def _part(label: str, text: str) -> str:
-    """The text with the label's value for `%`, or nothing where the alert lacks that label."""
-    return "{{ with .Labels." + label + " }}" + text.replace("%", "{{ . }}") + "{{ end }}"
-
-
-def _if_known(text: str) -> str:
-    """NaN is the one value that differs from itself."""
-    return "{{ if eq <value> <value> }}" + text + "{{ end }}"
-
-
-# `.Labels` rather than `$labels`: some Grafana versions expand `$` in provisioned annotations.
-_NAME = "{{ .Labels.model }}"
-_WHERE = _NAME + _part("segment", " (%)")
-_METRIC = _WHERE + ": {{ .Labels.metric }}"
-_GROUP = _part("attribute", " for %") + _part("group", " = %")
-_WHO = _GROUP + _part("class", ", class %") + _part("feature", ", feature %")
-_WHY = " ({{ .Labels.reason }})"
-_NOW = _if_known('It is {{ printf "%.3g" <value> }} over {{ .Labels.window }}. ')
-_PERCENT = "{{ humanizePercentage <value> }}"
-_DURATION = "{{ humanizeDuration <value> }}"
-
 _FAILING = f"{_seen('up', pick='min')} == 0"
 _BUCKET = _seen("bucket_seconds")
 _LAST_PREDICTION = _seen("last_prediction_timestamp_seconds")
@@ -90,19 +68,19 @@ _GONE = (
 _FAIRNESS = (
     Alert("FairnessBreach", "critical", "0s",
           _with_value(_raised("breach")),
-          f"{_METRIC} is past its limit{_WHO}",
-          _NOW + "The breach is confirmed, and lasts until newer predictions show a recovery."),
+          f"{METRIC} is past its limit{WHO}",
+          NOW + "The breach is confirmed, and lasts until newer predictions show a recovery."),
     Alert("FairnessSuspected", "warning", "15m",
           _with_value(f"{_raised('suspected')} unless {_raised('breach')}"),
-          f"{_METRIC} is probably past its limit{_WHO}",
-          _NOW + "Its whole confidence interval is past the limit, but no breach is confirmed yet."),
+          f"{METRIC} is probably past its limit{WHO}",
+          NOW + "Its whole confidence interval is past the limit, but no breach is confirmed yet."),
     Alert("FairnessGapWidening", "warning", "15m",
           _with_value(f"{_raised('widening')} unless {_raised('breach')}"),
-          f"{_METRIC} is getting worse{_WHO}",
-          _NOW + "The gap has been growing by more than chance explains."),
+          f"{METRIC} is getting worse{WHO}",
+          NOW + "The gap has been growing by more than chance explains."),
     Alert("FairnessFeedbackSignal", "warning", "15m",
           f"{_seen('feedback_signal', 'segment, class, attribute, group, signal')} == 1",
-          f"{_WHERE}: a possible feedback loop{_WHO} ({{{{ .Labels.signal }}}})",
+          f"{WHERE}: a possible feedback loop{WHO} ({{{{ .Labels.signal }}}})",
           "This trend is consistent with a feedback loop. A change in the outside world can look the same."),
 )
 
@@ -110,78 +88,83 @@ _DATA = (
     Alert("FairnessRuleNotJudged", "warning", "1h",
           f"{_seen('rule_judged', RULE)} == 0\n"
           f"unless on ({_MODEL}, window) {_withheld('window', Reason.STALE, Reason.NO_PREDICTIONS)}",
-          f"{_METRIC} cannot be judged{_WHO}",
+          f"{METRIC} cannot be judged{WHO}",
           "No group has a number over {{ .Labels.window }}, so a breach would go unseen."),
     Alert("FairnessOutcomesWithheld", "warning", "1h",
           _withheld("segment, attribute, group, reason",
                     Reason.SELECTIVE_OUTCOMES, Reason.OUTCOMES_FOLLOW_PREDICTIONS),
-          f"{_WHERE}: outcome metrics are withheld{_GROUP}{_WHY}",
+          f"{WHERE}: outcome metrics are withheld{GROUP}{WHY}",
           "The recorded outcomes depend on the prediction, so error rates would be wrong."),
     Alert("FairnessOutcomesStopped", "warning", "1h",
           f"min without (window) ({_seen('outcome_coverage', 'window')}) == 0",
-          f"{_NAME}: outcomes have stopped arriving",
+          f"{NAME}: outcomes have stopped arriving",
           "A whole window of predictions has matured without a single outcome."),
     Alert("FairnessGroupWithheld", "warning", "15m",
           _withheld("segment, feature, attribute, group, reason",
                     Reason.UNUSABLE_ROWS, Reason.TOO_MANY_GROUPS),
-          f"{_WHERE}: numbers are withheld{_WHO}{_WHY}",
+          f"{WHERE}: numbers are withheld{WHO}{WHY}",
           "The data does not fit the config, so these people are not monitored."),
     Alert("FairnessUnusableRows", "warning", "15m",
           f"{_UNUSABLE} / ({_UNUSABLE} + on ({_MODEL}) group_left ()\n"
           f"max by ({_MODEL}) (sum without (segment, group) ({_ROWS}))) > 0.01",
-          f"{_NAME}: rows are being left out{_WHY}",
-          f"About {_PERCENT} of the rows in the longest window are unusable."),
+          f"{NAME}: rows are being left out{WHY}",
+          f"About {PERCENT} of the rows in the longest window are unusable."),
     Alert("FairnessMissingGroupSurge", "warning", "15m",
           f"{_missing_share('topk')}\n> 0.1 + {_missing_share('bottomk')}",
-          f"{_WHERE}: a surge of {MISSING}{_GROUP}",
-          f"{_PERCENT} of the predictions in the shortest window have no group, and no rule covers them."),
+          f"{WHERE}: a surge of {MISSING}{GROUP}",
+          f"{PERCENT} of the predictions in the shortest window have no group, and no rule covers them."),
     # Silence is measured up to the last refresh, so an outage or a slow schedule does not read as silence.
     Alert("FairnessPredictionsStopped", "warning", "15m",
           f"{_seen('last_refresh_timestamp_seconds')} - {_LAST_PREDICTION}\n"
           f"> {_seen('complete_after_seconds')} + {_BUCKET} + clamp_max(24 * {_BUCKET}, 86400)\n"
           f"or ({_withheld('', Reason.NO_PREDICTIONS)} unless {_LAST_PREDICTION}) * NaN",
-          f"{_NAME}: predictions have stopped arriving",
-          _if_known(f"The newest is {_DURATION} old. ") + "The numbers no longer describe the live model."),
+          f"{NAME}: predictions have stopped arriving",
+          if_known(f"The newest is {DURATION} old. ") + "The numbers no longer describe the live model."),
 )
 
 _EXPORTER = (
     Alert("FairnessRefreshFailing", "critical", "10m",
           _FAILING,
-          f"{_NAME}: refreshes are failing",
+          f"{NAME}: refreshes are failing",
           "The status page and the log give the error. Rates are withdrawn after five intervals."),
     Alert("FairnessRefreshBehind", "warning", "10m",
           f"max by ({_MODEL}) (time() - fairness_last_refresh_timestamp_seconds\n"
-          f"> 3 * fairness_refresh_interval_seconds + 60)\nunless {_FAILING}",
-          f"{_NAME}: refreshes are behind",
-          f"The last one finished {_DURATION} ago."),
+          f"> 3 * fairness_refresh_interval_seconds + 60)\nunless {_FAILING}\n"
+          f"or max by ({_MODEL}) (fairness_refresh_interval_seconds unless fairness_up) * NaN",
+          f"{NAME}: refreshes are behind",
+          if_known(f"The last one began {DURATION} ago. ") + "A refresh is slow or stuck."),
     Alert("FairnessRecountBehind", "warning", "1h",
           f"{_seen('recount_age_seconds')}\n"
           f"> 2 * ({_seen('recount_every_seconds')} + {_seen('refresh_interval_seconds')})\n"
           f"unless {_FAILING}",
-          f"{_NAME}: recounts are behind",
-          f"Some counts were last checked {_DURATION} ago, so late changes to old rows may be missing."),
+          f"{NAME}: recounts are behind",
+          f"Some counts were last checked {DURATION} ago, so late changes to old rows may be missing."),
+    Alert("FairnessStateUnavailable", "warning", "10m",
+          f"{_seen('state_up', pick='min')} == 0",
+          f"{NAME}: the state database cannot be used",
+          "Monitoring goes on, but no job can start, and a restart would forget recent alarms."),
     Alert("FairnessExporterAbsent", "critical", "5m",
           f"({_GONE})\nor on () absent(fairness_build_info)",
-          "fairness-exporter is not being scraped" + _part("job", " (job %)"),
+          "fairness-exporter is not being scraped" + JOB,
           "No replica answers, so no other fairness alert can fire."),
     Alert("FairnessConfigReloadFailed", "warning", "5m",
           f"min by ({_INSTALLATION}) (fairness_config_last_reload_successful) == 0",
-          "fairness-exporter refused its new config" + _part("job", " (job %)"),
+          "fairness-exporter refused its new config" + JOB,
           "The old config is still running, and the next restart will fail. The log gives the error."),
 )
 
 _RETRAINING = (
     Alert("FairnessRetrainFailed", "warning", "0s",
           _newest_job("failed|interrupted"),
-          f"{_NAME}: the retraining job ended as {{{{ .Labels.status }}}}",
+          f"{NAME}: the retraining job ended as {{{{ .Labels.status }}}}",
           "The live model is unchanged. `fairness-exporter jobs` gives the reason."),
     Alert("FairnessRetrainRejected", "info", "0s",
           _newest_job("rejected"),
-          f"{_NAME}: the retrained model was rejected",
+          f"{NAME}: the retrained model was rejected",
           "The live model is unchanged. `fairness-exporter jobs` gives the reason."),
     Alert("FairnessRetrainGivenUp", "critical", "0s",
           f"{_seen('retrain_given_up')} == 1",
-          f"{_NAME}: retraining has given up",
+          f"{NAME}: retraining has given up",
           "Three jobs did not end the breach. No more will start for it, so it needs a person."),
 )
 # fmt: on

@@ -39,7 +39,7 @@ ATTRIBUTE = 'attribute="$attribute"'
 WINDOW = 'window="$window"'
 
 CHOOSE_MODEL = (
-    variable("model", "Model", select("up")),
+    variable("model", "Model", select("refresh_interval_seconds")),
     variable("segment", "Segment", select("predictions", MODEL)),
     variable("attribute", "Attribute", select("predictions", MODEL)),
     variable("window", "Window", select("window_start_timestamp_seconds", MODEL)),

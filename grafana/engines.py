@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from .alerts import GROUPS, VALUE, Alert
+from .alerts import GROUPS, Alert
+from .phrases import VALUE
 
 FOLDER = "Fairness"
 

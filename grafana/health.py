@@ -21,7 +21,7 @@ def _refreshing() -> list[Json]:
             "Replicas down",
             "Exporters that Prometheus cannot scrape. Any is bad.",
             f"sum(1 - up{{{TARGET}}})",
-            width=12,
+            width=8,
         ),
         stat(
             "Last config load",
@@ -29,7 +29,14 @@ def _refreshing() -> list[Json]:
             "still running, and a restart will fail.",
             f"min({select('config_last_reload_successful')})",
             words=_WORKS,
-            width=12,
+            width=8,
+        ),
+        stat(
+            "State database",
+            "Whether every replica can read and write its state. Failed is bad: no job can start.",
+            f"min({select('state_up')})",
+            words=_WORKS,
+            width=8,
         ),
         timeline(
             "Refreshes",
@@ -71,8 +78,7 @@ def _data() -> list[Json]:
         ),
         chart(
             "Unusable rows",
-            "Rows left out of the longest window, by reason. A rise is bad: the data no "
-            "longer fits the config.",
+            "Rows left out of the longest window, by reason. A rise is bad: the data no longer fits the config.",
             {"{{model}}: {{reason}}": f"{gauge('unusable_rows', 'model, reason')} > 0"},
             unit="short",
             empty="None are reported",

@@ -38,9 +38,7 @@ def metric_chart(name: str, *, hint: str = "", width: int = 8) -> Json:
         lines = gauge(name, labels, MODEL, SEGMENT, WINDOW, ATTRIBUTE)
     queries = {
         " ".join(f"{{{{{label}}}}}" for label in labels.split(", ")): lines,
-        "limit: {{side}} {{class}}": gauge(
-            "limit", "side, class", MODEL, WINDOW, ATTRIBUTE, f'metric="{name}"'
-        ),
+        "limit: {{side}} {{class}}": gauge("limit", "side, class", MODEL, WINDOW, ATTRIBUTE, f'metric="{name}"'),
     }
     needs = [need.value for need in metric.needs] + ["its name under export"] * metric.on_request
     return chart(

@@ -118,9 +118,7 @@ def timeline(title: str, about: str, queries: Mapping[str, str], words: Words, *
         "custom": {"fillOpacity": 80, "lineWidth": 0},
     }
     options = {"mergeValues": True, "showValue": "auto", "legend": {**_LEGEND, "showLegend": False}}
-    return _panel(
-        "state-timeline", title, about, (width, 8), defaults, options=options, targets=_series(queries)
-    )
+    return _panel("state-timeline", title, about, (width, 8), defaults, options=options, targets=_series(queries))
 
 
 def table(

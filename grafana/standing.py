@@ -72,7 +72,7 @@ def model_states(*scope: str) -> str:
     parts = [
         _as(State.FAILING, f"{up} == 0"),
         _as(State.WITHHELD, gauge("withheld", "model", *scope, faults)),
-        _as(State.NOT_JUDGED, up),
+        _as(State.NOT_JUDGED, gauge("refresh_interval_seconds", "model", *scope)),  # exists before any refresh
         rule_states(*scope),
     ]
     return "max by (model) (" + "\nor ".join(parts) + ")"

@@ -142,12 +142,13 @@ spec:
             max by (cluster, namespace, job, model) (time() - fairness_last_refresh_timestamp_seconds
             > 3 * fairness_refresh_interval_seconds + 60)
             unless min by (cluster, namespace, job, model) (last_over_time(fairness_up[5m])) == 0
+            or max by (cluster, namespace, job, model) (fairness_refresh_interval_seconds unless fairness_up) * NaN
           for: 10m
           labels:
             severity: warning
           annotations:
             summary: '{{ .Labels.model }}: refreshes are behind'
-            description: The last one finished {{ humanizeDuration .Value }} ago.
+            description: '{{ if eq .Value .Value }}The last one began {{ humanizeDuration .Value }} ago. {{ end }}A refresh is slow or stuck.'
             runbook_url: docs/alerts.md#fairnessrefreshbehind
         - alert: FairnessRecountBehind
           expr: |-
@@ -161,6 +162,15 @@ spec:
             summary: '{{ .Labels.model }}: recounts are behind'
             description: Some counts were last checked {{ humanizeDuration .Value }} ago, so late changes to old rows may be missing.
             runbook_url: docs/alerts.md#fairnessrecountbehind
+        - alert: FairnessStateUnavailable
+          expr: min by (cluster, namespace, job, model) (last_over_time(fairness_state_up[5m])) == 0
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: '{{ .Labels.model }}: the state database cannot be used'
+            description: Monitoring goes on, but no job can start, and a restart would forget recent alarms.
+            runbook_url: docs/alerts.md#fairnessstateunavailable
         - alert: FairnessExporterAbsent
           expr: |-
             (max by (cluster, namespace, job) (last_over_time(fairness_build_info[1d])) unless max by (cluster, namespace, job) (fairness_build_info))

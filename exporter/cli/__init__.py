@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from exporter import __version__
-from exporter.cli import audit, run
+from exporter.cli import audit, dashboards, run
 from exporter.cli.console import ERROR, start_logging
 from exporter.errors import ExporterError
 from exporter.values import printable
@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(audit.audit)
+app.command()(dashboards.dashboards)
 
 
 def _print_version(asked: bool) -> None:

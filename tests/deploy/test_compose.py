@@ -33,9 +33,7 @@ def test_grafana_finds_its_dashboards_and_prometheus(services):
 
 
 def test_prometheus_accepts_its_config_and_scrapes_the_demo(services):
-    assert "1 rule files found" in accepted(
-        "promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml"
-    )
+    assert "1 rule files found" in accepted("promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml")
     (job,) = read_yaml("deploy/prometheus/prometheus.yml")["scrape_configs"]
     port = services["demo"]["ports"][0]["target"]
     assert job["static_configs"] == [{"targets": [f"demo:{port}"]}]

@@ -8,9 +8,7 @@ UNIT = DEPLOY / "systemd/fairness-exporter.service"
 
 def complaints(folder, text):
     # The program must exist. A misspelt key is only a warning, so the exit status would not do.
-    (folder / UNIT.name).write_text(
-        text.replace("/opt/fairness-exporter/bin/fairness-exporter", sys.executable)
-    )
+    (folder / UNIT.name).write_text(text.replace("/opt/fairness-exporter/bin/fairness-exporter", sys.executable))
     result = attempt("systemd-analyze", "verify", folder / UNIT.name)
     return result.returncode, [line for line in result.stderr.splitlines() if UNIT.name in line]
 
@@ -21,9 +19,7 @@ def test_the_unit_verifies_and_a_misspelt_key_does_not(tmp_path):
 
 
 def test_the_units_exposure_is_at_most_1_5_of_10():
-    assert "Overall exposure" in accepted(
-        "systemd-analyze", "security", "--offline=true", "--threshold=15", UNIT
-    )
+    assert "Overall exposure" in accepted("systemd-analyze", "security", "--offline=true", "--threshold=15", UNIT)
 
 
 def test_the_config_uses_the_folders_that_systemd_provides(monkeypatch):

@@ -24,8 +24,7 @@ def panels_of(dashboard):
 
 
 DASHBOARDS = {
-    path.stem: json.loads(path.read_text(encoding="utf-8"))
-    for path in sorted(ROOT.glob("grafana/dashboards/*.json"))
+    path.stem: json.loads(path.read_text(encoding="utf-8")) for path in sorted(ROOT.glob("grafana/dashboards/*.json"))
 }
 GRAFANA_ALERTS = read_yaml("grafana/provisioning/alerting/fairness.yaml")
 PROMETHEUS_RULES = rules_of(read_yaml(RULES_FILE))

@@ -19,9 +19,7 @@ def series(name, values, labels=None, *, on=("a", "b"), model="loans", job="fx")
 
 
 def withheld(reason, labels=GROUP):
-    return [
-        row for w in ("1d", "30d") for row in series("withheld", 1, labels | {"window": w, "reason": reason})
-    ]
+    return [row for w in ("1d", "30d") for row in series("withheld", 1, labels | {"window": w, "reason": reason})]
 
 
 def unusable(rows, gauge="predictions"):
@@ -66,6 +64,4 @@ def job(status, at=0):
 
 def coverage(**by_group):
     labels = {"window": "1d", "attribute": "sex"}
-    return [
-        r for g, share in by_group.items() for r in series("outcome_coverage", share, labels | {"group": g})
-    ]
+    return [r for g, share in by_group.items() for r in series("outcome_coverage", share, labels | {"group": g})]

@@ -18,9 +18,7 @@ def test_each_alert_has_a_firing_and_a_quiet_case():
     assert covered == {(name, fires) for name in RULES for fires in (True, False)}
 
 
-@pytest.mark.parametrize(
-    "case", CASES, ids=lambda c: f"{c.alert} {'fires' if c.summary else 'is quiet'}: {c.when}"
-)
+@pytest.mark.parametrize("case", CASES, ids=lambda c: f"{c.alert} {'fires' if c.summary else 'is quiet'}: {c.when}")
 def test_alert(case, tmp_path):
     rule = RULES["Fairness" + case.alert]
     labels = {"job": "fx", "model": "loans", **rule["labels"], **case.labels}

@@ -25,7 +25,9 @@ def test_the_committed_files_are_current():
 
 def type_errors(folder, texts):
     compiler = find_program("tsc").resolve()
-    (folder / "node_modules").symlink_to(compiler.parents[2])  # @grafana/schema is installed beside it
+    if not (compiler.parents[2] / "@grafana/schema").is_dir():
+        pytest.skip("@grafana/schema is not installed beside tsc; see package.json")
+    (folder / "node_modules").symlink_to(compiler.parents[2])
     shutil.copy(Path(__file__).with_name("schema.ts"), folder)
     for name, text in texts.items():
         source = f'import type {{ Dashboard }} from "./schema";\nconst dashboard: Dashboard = {text};\n'
@@ -88,9 +90,7 @@ def test_panels_fit_the_grid_without_overlapping(dashboard):
         cells = [
             cell
             for at in (panel["gridPos"] for panel in panels)
-            for cell in itertools.product(
-                range(at["x"], at["x"] + at["w"]), range(at["y"], at["y"] + at["h"])
-            )
+            for cell in itertools.product(range(at["x"], at["x"] + at["w"]), range(at["y"], at["y"] + at["h"]))
         ]
         assert len(set(cells)) == len(cells)
         assert all(x < 24 for x, _ in cells)

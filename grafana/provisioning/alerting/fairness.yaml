@@ -598,6 +598,7 @@ groups:
                 max by (cluster, namespace, job, model) (time() - fairness_last_refresh_timestamp_seconds
                 > 3 * fairness_refresh_interval_seconds + 60)
                 unless min by (cluster, namespace, job, model) (last_over_time(fairness_up[5m])) == 0
+                or max by (cluster, namespace, job, model) (fairness_refresh_interval_seconds unless fairness_up) * NaN
               instant: true
               range: false
           - refId: B
@@ -630,7 +631,7 @@ groups:
           severity: warning
         annotations:
           summary: '{{ .Labels.model }}: refreshes are behind'
-          description: The last one finished {{ humanizeDuration .Values.A.Value }} ago.
+          description: '{{ if eq .Values.A.Value .Values.A.Value }}The last one began {{ humanizeDuration .Values.A.Value }} ago. {{ end }}A refresh is slow or stuck.'
           runbook_url: docs/alerts.md#fairnessrefreshbehind
       - uid: FairnessRecountBehind
         title: FairnessRecountBehind
@@ -681,6 +682,52 @@ groups:
           summary: '{{ .Labels.model }}: recounts are behind'
           description: Some counts were last checked {{ humanizeDuration .Values.A.Value }} ago, so late changes to old rows may be missing.
           runbook_url: docs/alerts.md#fairnessrecountbehind
+      - uid: FairnessStateUnavailable
+        title: FairnessStateUnavailable
+        condition: C
+        data:
+          - refId: A
+            datasourceUid: fairness-prometheus
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: A
+              expr: min by (cluster, namespace, job, model) (last_over_time(fairness_state_up[5m])) == 0
+              instant: true
+              range: false
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: B
+              type: math
+              expression: is_number($A) || is_nan($A) || is_inf($A)
+          - refId: C
+            datasourceUid: __expr__
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: C
+              type: threshold
+              expression: B
+              conditions:
+                - evaluator:
+                    type: gt
+                    params:
+                      - 0
+        for: 10m
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ .Labels.model }}: the state database cannot be used'
+          description: Monitoring goes on, but no job can start, and a restart would forget recent alarms.
+          runbook_url: docs/alerts.md#fairnessstateunavailable
       - uid: FairnessExporterAbsent
         title: FairnessExporterAbsent
         condition: C
