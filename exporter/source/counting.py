@@ -13,7 +13,8 @@ from exporter.source.database import Row
 from exporter.source.dimensions import Dimension
 from exporter.source.layout import measures_of
 from exporter.source.mapping import Mapping
-from exporter.source.selection import Selection, aliased
+from exporter.source.selection import Selection
+from exporter.source.steps import Steps, aliased
 from exporter.tallies import CONFLICT, UNKNOWN, Cell, Counted, Kind, Measure, SheetKey, Tally, gather, pruned
 from exporter.values import intersect
 
@@ -81,27 +82,27 @@ class Statement:
         names = ", ".join(self.names)
         sums = {f"m{index}": _SUMS[measure] for index, measure in enumerate(self.measures)}
         greatest = "MAX(t) AS t, MAX(ahead) AS ahead"
-        finest = (
-            f"SELECT b, {names}, {greatest}, {aliased(sums)}"
-            f" FROM (SELECT r.*, {bucket} AS b FROM ({selection.rows(columns, outcomes=self.outcomes)}) r) r"
-            f" GROUP BY b, {names}"
-        )
+        steps = Steps()
+        rows = steps.add(selection.rows_after(steps, columns, outcomes=self.outcomes))
+        rows = steps.add(f"SELECT r.*, {bucket} AS b FROM {rows} r")
+        finest = steps.add(f"SELECT b, {names}, {greatest}, {aliased(sums)} FROM {rows} r GROUP BY b, {names}")
         # The last set has no dimension, so that it still answers when the segments are too many to fetch.
         sets = " UNION ALL ".join(f"SELECT {index} AS s" for index in range(len(self.tallies) + bool(mapping.segment)))
         masked = {name: f"CASE WHEN s IN ({self._sets_using(name)}) THEN {name} END" for name in self.names}
-        tallied = (
-            f"SELECT s, b, {names}, {greatest}, {aliased({name: f'SUM({name})' for name in sums})}"
-            f" FROM (SELECT s, b, t, ahead, {', '.join(sums)}, {aliased(masked)}"
-            f" FROM ({finest}) c CROSS JOIN ({sets}) sets) c GROUP BY s, b, {names}"
+        copies = steps.add(
+            f"SELECT s, b, t, ahead, {', '.join(sums)}, {aliased(masked)} FROM {finest} c CROSS JOIN ({sets}) each_set"
         )
+        totals = aliased({name: f"SUM({name})" for name in sums})
+        tallied = steps.add(f"SELECT s, b, {names}, {greatest}, {totals} FROM {copies} c GROUP BY s, b, {names}")
         shown = ["b", "t", "ahead", *(f"n{i}" for i in range(len(self._capped)))]
         shown += [*(f"COALESCE({name}, 0)" for name in sums), "s", names]
-        return f"SELECT {', '.join(shown)} FROM {self._guarded(tallied)}"
+        guarded = self._guarded(steps, tallied)
+        return steps.ending(f"SELECT {', '.join(shown)} FROM {guarded}")
 
-    def _guarded(self, tallied: str) -> str:
+    def _guarded(self, steps: Steps, tallied: str) -> str:
         """Without the rows of any tally that has a column with too many values."""
         if not self._capped:
-            return f"({tallied}) c"
+            return tallied
         ranks, counts, fits = {}, {}, []
         for index, dimension in enumerate(self._capped):
             name = self._columns[dimension]
@@ -111,8 +112,8 @@ class Statement:
             ranks[f"r{index}"] = f"DENSE_RANK() OVER (PARTITION BY {present} ORDER BY {value})"
             counts[f"n{index}"] = f"MAX(r{index}) OVER ()"
             fits.append(f"(n{index} <= {dimension.cap} OR s NOT IN ({self._sets_using(name)}))")
-        ranked = f"SELECT c.*, {aliased(ranks)} FROM ({tallied}) c"
-        return f"(SELECT c.*, {aliased(counts)} FROM ({ranked}) c) c WHERE {' AND '.join(fits)}"
+        ranked = steps.add(f"SELECT c.*, {aliased(ranks)} FROM {tallied} c")
+        return steps.add(f"SELECT c.*, {aliased(counts)} FROM {ranked} c") + f" WHERE {' AND '.join(fits)}"
 
     @property
     def key_from(self) -> int:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from exporter.source.codes import UNSEEN, summable
 from exporter.source.mapping import Mapping
+from exporter.source.steps import Steps, aliased
 from exporter.source.tables import Table
 from exporter.source.times import TimeColumn
 from exporter.tallies import CONFLICT, NO_RATE, UNKNOWN
@@ -49,6 +50,11 @@ class Selection:
         It also has `t` (the time's position), `p` and `y` (codes of the prediction and outcome), `v` (a
         regression's outcome), `w` (the weight) and `ahead` (1 with an outcome dated in the future).
         """
+        steps = Steps()
+        return steps.ending(self.rows_after(steps, columns, outcomes=outcomes))
+
+    def rows_after(self, steps: Steps, columns: dict[str, str], *, outcomes: bool) -> str:
+        """The last step of `rows`, with the earlier ones added to `steps`."""
         mapping = self.mapping
         own = {"t": self.position, "p": mapping.prediction.sql, **columns}
         shown = {name: f"p.{name}" for name in own} | {"y": str(UNKNOWN), "v": "0", "w": "1", "ahead": "0"}
@@ -62,11 +68,11 @@ class Selection:
         if outcomes and mapping.outcomes and mapping.id:
             own["k"] = mapping.dialect.join_key(mapping.id.sql, mapping.id.type)
             shown |= {name: f"o.{name}" for name in self._outcome_columns() if name in shown}
-            join = f" LEFT JOIN ({self._outcomes(mapping.outcomes)}) o ON o.k = p.k"
+            join = f" LEFT JOIN {self._outcomes(steps, mapping.outcomes)} o ON o.k = p.k"
         elif outcomes and mapping.label:
             own |= self._outcome_columns()
             shown |= {name: f"p.{name}" for name in self._outcome_columns()}
-        return f"SELECT {aliased(shown)} FROM ({self.of(mapping.predictions, aliased(own))}) p{join}"
+        return f"SELECT {aliased(shown)} FROM {steps.add(self.of(mapping.predictions, aliased(own)))} p{join}"
 
     def _outcome_columns(self) -> dict[str, str]:
         mapping = self.mapping
@@ -79,31 +85,29 @@ class Selection:
             columns["ahead"] = f"CASE WHEN {position} >= {inserted.literal(self.as_of.future)} THEN 1 ELSE 0 END"
         return columns
 
-    def _outcomes(self, table: Table) -> str:
+    def _outcomes(self, steps: Steps, table: Table) -> str:
         """One row for each prediction id. A row without a label says nothing, and so contradicts nothing."""
         mapping = self.mapping
         assert mapping.outcome_id is not None
         columns = {"k": mapping.dialect.join_key(mapping.outcome_id.sql, mapping.outcome_id.type)}
         columns |= self._outcome_columns()
         if self.latest_wins and mapping.inserted_at:
-            rows = self.of(table, aliased(columns | {"i": mapping.inserted_at.order(self.start, self.stop)}))
+            rows = steps.add(self.of(table, aliased(columns | {"i": mapping.inserted_at.order(self.start, self.stop)})))
             latest = "MAX(CASE WHEN y IS NOT NULL THEN i END) OVER (PARTITION BY k)"
             kept: dict[str, str] = {
                 name: f"CASE WHEN i < latest THEN NULL ELSE {name} END" for name in ("y", "v") if name in columns
             }
-            rows = (
-                f"SELECT {aliased({name: kept.get(name, name) for name in columns})}"
-                f" FROM (SELECT r.*, {latest} AS latest FROM ({rows}) r) r"
-            )
+            rows = steps.add(f"SELECT r.*, {latest} AS latest FROM {rows} r")
+            rows = steps.add(f"SELECT {aliased({name: kept.get(name, name) for name in columns})} FROM {rows} r")
         else:
-            rows = self.of(table, aliased(columns))
+            rows = steps.add(self.of(table, aliased(columns)))
         agree = "MIN(y) = MAX(y)" + (" AND COALESCE(MAX(v) - MIN(v), 0) = 0" if "v" in columns else "")
         resolved = {name: f"MAX({name})" for name in columns} | {
             "k": "k",
             "y": f"CASE WHEN {agree} OR MIN(y) = {UNSEEN} THEN MIN(y)"
             f" WHEN MIN(y) IS NULL THEN {UNKNOWN} ELSE {CONFLICT} END",
         }
-        return f"SELECT {aliased(resolved)} FROM ({rows}) r GROUP BY k"
+        return steps.add(f"SELECT {aliased(resolved)} FROM {rows} r GROUP BY k")
 
     def _changed_ids(self, changed: tuple[int, int]) -> str:
         mapping = self.mapping
@@ -132,7 +136,3 @@ class Selection:
             before, future = (inserted.literal(moment) for moment in self.as_of)
             conditions.append(f"({position} < {before} OR {position} >= {future} OR {position} IS NULL)")
         return conditions
-
-
-def aliased(columns: dict[str, str]) -> str:
-    return ", ".join(f"{sql} AS {name}" for name, sql in columns.items())

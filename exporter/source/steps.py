@@ -1,0 +1,21 @@
+"""A query written as a series of steps."""
+
+
+def aliased(columns: dict[str, str]) -> str:
+    return ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+
+
+class Steps:
+    """Common table expressions, each read once, which engines inline. Nested, they overflow SQLite's parser."""
+
+    def __init__(self) -> None:
+        self._steps: list[str] = []
+
+    def add(self, select: str) -> str:
+        """The step's name."""
+        name = f"fairness_step_{len(self._steps)}"
+        self._steps.append(f"{name} AS ({select})")
+        return name
+
+    def ending(self, select: str) -> str:
+        return f"WITH {', '.join(self._steps)} {select}"
