@@ -7,7 +7,7 @@ from exporter.fairness.reading import Reason
 from exporter.values import MISSING
 
 from .phrases import DURATION, GROUP, JOB, METRIC, NAME, NOW, PERCENT, WHERE, WHO, WHY, if_known
-from .promql import RULE, SUBJECT, any_of
+from .promql import RULE, SUBJECT, any_of, overdue
 
 # Replicas differ in every other target label, so they raise one alert. Separate installations do not.
 _INSTALLATION = "cluster, namespace, job"
@@ -54,7 +54,6 @@ def _newest_job(statuses: str) -> str:
 
 
 _FAILING = f"{_seen('up', pick='min')} == 0"
-_BUCKET = _seen("bucket_seconds")
 _LAST_PREDICTION = _seen("last_prediction_timestamp_seconds")
 _UNUSABLE = _seen("unusable_rows", "reason")
 _GROUPS = "segment, window, attribute, group"
@@ -69,7 +68,7 @@ _FAIRNESS = (
     Alert("FairnessBreach", "critical", "0s",
           _with_value(_raised("breach")),
           f"{METRIC} is past its limit{WHO}",
-          NOW + "The breach is confirmed, and lasts until newer predictions show a recovery."),
+          NOW + "The breach is confirmed. Recent predictions can show one before the whole window does."),
     Alert("FairnessSuspected", "warning", "15m",
           _with_value(f"{_raised('suspected')} unless {_raised('breach')}"),
           f"{METRIC} is probably past its limit{WHO}",
@@ -87,7 +86,8 @@ _FAIRNESS = (
 _DATA = (
     Alert("FairnessRuleNotJudged", "warning", "1h",
           f"{_seen('rule_judged', RULE)} == 0\n"
-          f"unless on ({_MODEL}, window) {_withheld('window', Reason.STALE, Reason.NO_PREDICTIONS)}",
+          f"unless on ({_MODEL}, window) {_withheld('window', Reason.STALE, Reason.NO_PREDICTIONS)}\n"
+          f"unless on ({_MODEL}) {_FAILING}",
           f"{METRIC} cannot be judged{WHO}",
           "No group has a number over {{ .Labels.window }}, so a breach would go unseen."),
     Alert("FairnessOutcomesWithheld", "warning", "1h",
@@ -113,10 +113,8 @@ _DATA = (
           f"{_missing_share('topk')}\n> 0.1 + {_missing_share('bottomk')}",
           f"{WHERE}: a surge of {MISSING}{GROUP}",
           f"{PERCENT} of the predictions in the shortest window have no group, and no rule covers them."),
-    # Silence is measured up to the last refresh, so an outage or a slow schedule does not read as silence.
     Alert("FairnessPredictionsStopped", "warning", "15m",
-          f"{_seen('last_refresh_timestamp_seconds')} - {_LAST_PREDICTION}\n"
-          f"> {_seen('complete_after_seconds')} + {_BUCKET} + clamp_max(24 * {_BUCKET}, 86400)\n"
+          f"{overdue(_seen)}\n"
           f"or ({_withheld('', Reason.NO_PREDICTIONS)} unless {_LAST_PREDICTION}) * NaN",
           f"{NAME}: predictions have stopped arriving",
           if_known(f"The newest is {DURATION} old. ") + "The numbers no longer describe the live model."),

@@ -61,7 +61,8 @@ def model() -> Json:
         ),
         rules_table(
             "Rules",
-            "Every rule and group, worst first. Red is a confirmed breach. "
+            "Every rule and group, worst first. Red is a confirmed breach, which recent predictions can "
+            "show while the whole window is still within the limit. "
             "A group with no row is withheld, for the reason in the table below.",
             MODEL,
             empty="No rule is being judged",

@@ -1,6 +1,6 @@
 """Pieces of PromQL that several dashboards or alerts use."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 # `segment`, `class` and `feature` exist only on some models. Grouping by an absent label is harmless.
 RULE = "segment, class, feature, metric, window, attribute"
@@ -21,3 +21,13 @@ def select(name: str, *matchers: str) -> str:
 def gauge(name: str, labels: str, *matchers: str, pick: str = "max") -> str:
     """The same, with one series for all replicas."""
     return f"{pick} by ({labels}) ({select(name, *matchers)})"
+
+
+def overdue(of_model: Callable[[str], str]) -> str:
+    """The seconds since the last prediction, where the next is overdue. `of_model` selects a gauge by name.
+
+    They are counted up to the last refresh, so that an outage or a slow schedule does not read as silence.
+    """
+    silence = f"{of_model('last_refresh_timestamp_seconds')} - {of_model('last_prediction_timestamp_seconds')}"
+    bucket = of_model("bucket_seconds")
+    return f"{silence}\n> {of_model('complete_after_seconds')} + {bucket} + clamp_max(24 * {bucket}, 86400)"

@@ -5,7 +5,7 @@ from enum import IntEnum
 from exporter.fairness.reading import EXPLANATIONS, Reason
 
 from .panels import GREY, WITHHELD, Json, Words, as_words, table
-from .promql import RULE, SUBJECT, any_of, gauge
+from .promql import RULE, SUBJECT, any_of, gauge, overdue
 
 
 class State(IntEnum):
@@ -15,10 +15,11 @@ class State(IntEnum):
     FINE = 1
     PAST = 2
     WITHHELD = 3
-    WIDENING = 4
-    SUSPECTED = 5
-    FAILING = 6
-    BREACH = 7
+    SILENT = 4
+    WIDENING = 5
+    SUSPECTED = 6
+    FAILING = 7
+    BREACH = 8
 
 
 WORDS: Words = {
@@ -26,6 +27,7 @@ WORDS: Words = {
     State.FINE.value: ("Within limits", "green"),
     State.PAST.value: ("Past a limit, may be chance", "light-blue"),
     State.WITHHELD.value: (WITHHELD, GREY),
+    State.SILENT.value: ("Predictions stopped", GREY),
     State.WIDENING.value: ("Widening", "yellow"),
     State.SUSPECTED.value: ("Suspected", "orange"),
     State.FAILING.value: ("Refresh failing", "purple"),
@@ -68,9 +70,9 @@ def rule_states(*scope: str) -> str:
 
 def model_states(*scope: str) -> str:
     faults = f"reason=~{any_of(reason.label for reason in _FAULTS)}"
-    up = gauge("up", "model", *scope, pick="min")
     parts = [
-        _as(State.FAILING, f"{up} == 0"),
+        _as(State.FAILING, gauge("up", "model", *scope, pick="min") + " == 0"),
+        _as(State.SILENT, overdue(lambda name: gauge(name, "model", *scope))),
         _as(State.WITHHELD, gauge("withheld", "model", *scope, faults)),
         _as(State.NOT_JUDGED, gauge("refresh_interval_seconds", "model", *scope)),  # exists before any refresh
         rule_states(*scope),

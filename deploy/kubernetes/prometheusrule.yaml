@@ -17,7 +17,7 @@ spec:
             severity: critical
           annotations:
             summary: '{{ .Labels.model }}{{ with .Labels.segment }} ({{ . }}){{ end }}: {{ .Labels.metric }} is past its limit{{ with .Labels.attribute }} for {{ . }}{{ end }}{{ with .Labels.group }} = {{ . }}{{ end }}{{ with .Labels.class }}, class {{ . }}{{ end }}{{ with .Labels.feature }}, feature {{ . }}{{ end }}'
-            description: '{{ if eq .Value .Value }}It is {{ printf "%.3g" .Value }} over {{ .Labels.window }}. {{ end }}The breach is confirmed, and lasts until newer predictions show a recovery.'
+            description: '{{ if eq .Value .Value }}It is {{ printf "%.3g" .Value }} over {{ .Labels.window }}. {{ end }}The breach is confirmed. Recent predictions can show one before the whole window does.'
             runbook_url: docs/alerts.md#fairnessbreach
         - alert: FairnessSuspected
           expr: |-
@@ -58,6 +58,7 @@ spec:
           expr: |-
             max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute) (last_over_time(fairness_rule_judged[5m])) == 0
             unless on (cluster, namespace, job, model, window) max by (cluster, namespace, job, model, window) (last_over_time(fairness_withheld{reason=~"stale|no_predictions"}[5m]))
+            unless on (cluster, namespace, job, model) min by (cluster, namespace, job, model) (last_over_time(fairness_up[5m])) == 0
           for: 1h
           labels:
             severity: warning

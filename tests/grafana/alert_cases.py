@@ -38,7 +38,7 @@ class Case:
 
 VALUE = series("rule_value", 0.7123, WOMEN)
 BREACH = series("breach", 1, WOMEN)
-CONFIRMED = "The breach is confirmed, and lasts until newer predictions show a recovery."
+CONFIRMED = "The breach is confirmed. Recent predictions can show one before the whole window does."
 PAST = "loans: disparate_impact is past its limit for sex = female"
 STOPPED = "The numbers no longer describe the live model."
 NO_MODEL = {"model": ""}
@@ -71,6 +71,7 @@ CASES = [
          "No group has a number over 30d, so a breach would go unseen."),
     Case("RuleNotJudged", "judged", series("rule_judged", 1, RULE)),
     Case("RuleNotJudged", "between batches", series("rule_judged", 0, RULE) + withheld("no_predictions")),
+    Case("RuleNotJudged", "the source is down", series("rule_judged", 0, RULE) + series("up", 0)),
     Case("OutcomesWithheld", "selective", withheld("selective_outcomes"),
          "loans: outcome metrics are withheld for sex = female (selective_outcomes)",
          GROUP | {"reason": "selective_outcomes"}),
