@@ -21,8 +21,10 @@ from exporter.monitor import Monitor
 from exporter.source.database import Database, open_sources
 from exporter.state.database import NewerStateError, State
 from exporter.web.app import make_app
+from exporter.web.auth import Users
 from exporter.web.board import Board
 from exporter.web.server import Server
+from exporter.web.tls import tls_context
 from exporter.wiring import wire_all
 
 log = logging.getLogger(__name__)
@@ -50,7 +52,8 @@ class Daemon:
         )
         self._heartbeat = time.monotonic()
         self._stopping = self._reloading = False
-        self.server = Server(make_app(self.board, self._alive), self.config.listen)
+        self._users = Users()
+        self.server = Server(make_app(self.board, self._alive, users=self._users), self.config.listen)
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT. Handlers only set a flag."""
@@ -81,7 +84,7 @@ class Daemon:
         self._scheduler.add_job(self._post_process, "interval", seconds=15, next_run_time=datetime.now(UTC))
         self._scheduler.start()
         self.server.start()
-        log.info("serving %d model(s) on http://%s", len(self.monitors), self.server.address)
+        log.info("serving %d model(s) on %s", len(self.monitors), self.server.url)
 
     def stop(self) -> None:
         self._scheduler.shutdown(wait=False)
@@ -112,7 +115,10 @@ class Daemon:
 
     def _apply(self, config: Config) -> None:
         """Whatever can fail comes first. A model whose settings are unchanged runs on undisturbed."""
+        tls = tls_context(config.tls_server_config)
         wired, databases = wire_all(config), open_sources(config)
+        self.server.tls = tls
+        self._users.replace(config.basic_auth_users)
         old, retired = self.config, set(self._databases.values())
         for name in self.monitors.keys() & config.models.keys():
             source = config.source_of(name)

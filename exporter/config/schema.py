@@ -7,6 +7,7 @@ from pydantic import Field, PlainValidator, SecretStr, model_validator
 
 from exporter.config.model import Model
 from exporter.config.types import Duration, KeyedError, LocalPath, Section
+from exporter.config.web import BasicAuthUsers, TlsServerConfig
 from exporter.durations import MINUTE
 from exporter.errors import suggest
 
@@ -37,6 +38,8 @@ class Source(Section):
 
 class Config(Section):
     listen: Annotated[Address, PlainValidator(parse_address)] = Address("127.0.0.1", 19780)
+    tls_server_config: TlsServerConfig | None = None
+    basic_auth_users: BasicAuthUsers = {}
     state: SecretStr = SecretStr("sqlite:///fairness-state.db")
     interval: Duration = MINUTE
     sources: dict[str, Source] = Field(min_length=1, max_length=MAX_MODELS)
