@@ -52,7 +52,7 @@ def _annotations() -> list[Json]:
         "iconColor": "red",
         "target": {"refId": "A", "expr": f"{gauge('breach', SUBJECT, MODEL, SEGMENT)} == 1"},
         "titleFormat": "Breach of {{metric}}",
-        "textFormat": "{{attribute}} {{group}} {{class}} {{feature}}",
+        "tagKeys": "attribute,group,class,feature",  # in a text, an absent label would show as its name
     }
     reached = gauge("retrain_last_job_timestamp_seconds", "status", MODEL)
     jobs = {

@@ -34,7 +34,7 @@ type AnyPanel =
 // The package does not describe what the Prometheus data source adds to an annotation.
 type Annotation = schema.AnnotationQuery<schema.DataQuery & { expr: string }> & {
   titleFormat: string;
-  textFormat?: string;
+  tagKeys?: string;
   useValueForTime?: boolean;
 };
 
