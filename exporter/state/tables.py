@@ -34,3 +34,22 @@ episodes = Table(
     Column("episode", Text, nullable=False),
     Index("fairness_episodes_by_model", "model", "started"),
 )
+
+jobs = Table(
+    "fairness_jobs",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("trigger", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("artifact", Text),
+    Column("created", Double, nullable=False),
+    Column("started", Double),
+    Column("finished", Double),
+    Column("heartbeat", Double, nullable=False),
+    Column("details", Text, nullable=False),
+    Index("fairness_jobs_by_id", "id", unique=True),
+    Index("fairness_jobs_by_model", "model", "number"),
+)
