@@ -1,11 +1,18 @@
 """Errors whose message is written for the user and holds no secret."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+# A URL that was written where something else belongs, and is being quoted back.
+_LOGIN = re.compile(r"""(\w://?[^\s:/@"]*:)\S+@|([?&]password=)[^\s"]+""")
 
 
 class ExporterError(Exception):
     """Shown as one message, without a traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(_LOGIN.sub(lambda found: f"{found[1]}***@" if found[1] else f"{found[2]}***", message))
 
 
 class ConfigError(ExporterError):

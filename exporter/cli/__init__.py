@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from exporter import __version__
-from exporter.cli import audit, dashboards, run
+from exporter.cli import audit, backfill, check, dashboards, init, run
 from exporter.cli.console import ERROR, start_logging
 from exporter.errors import ExporterError
 from exporter.values import printable
@@ -21,8 +21,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(init.init)
+app.command()(check.check)
 app.command()(run.run)
 app.command()(audit.audit)
+app.command()(backfill.backfill)
 app.command()(dashboards.dashboards)
 
 

@@ -63,6 +63,8 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _sources_exist(self) -> Self:
+        if any("://" in name for name in self.sources):
+            raise KeyedError("sources", "a source has a name, and its URL under the key url")
         for name, model in self.models.items():
             if not 0 < len(name) <= 200 or not name.isprintable():
                 raise KeyedError("models", "a model's name is 1 to 200 printable characters")
@@ -70,5 +72,5 @@ class Config(Section):
             if model.source is None and len(self.sources) > 1:
                 raise KeyedError(key, f"required with several sources; {suggest('', self.sources)}")
             if model.source is not None and model.source not in self.sources:
-                raise KeyedError(key, f'no source "{model.source}"; {suggest(model.source, self.sources)}')
+                raise KeyedError(key, f"must be the name of one of the sources; {suggest(model.source, self.sources)}")
         return self

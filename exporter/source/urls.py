@@ -27,31 +27,59 @@ def parse_url(key: str, text: str, folder: Path, password_file: Path | None = No
     backend = scheme.lower().partition("+")[0]
     if not slashes or not re.fullmatch(r"[\w+]+", scheme):
         raise ConfigError(f"{key}: not a database URL; write {_EXAMPLE}")
-    if rest.count("@") > 1 and not rest.startswith("/"):
-        rest = _escape_password(key, rest)
     try:
-        url = make_url(f"{_DRIVERS.get(backend, scheme.lower())}://{rest}")
+        url = make_url(f"{_DRIVERS.get(backend, scheme.lower())}://{_escape_at_signs(key, rest)}")
     except (ArgumentError, ValueError):
         raise ConfigError(f"{key}: cannot be parsed, or its port is not a number; write {_EXAMPLE}") from None
     if url.get_backend_name() in _FILE_BACKENDS:
         if url.host or url.username:
             raise ConfigError(f"{key}: write {backend}:///relative.db, or {backend}:////absolute/path.db")
         return url if in_memory(url) else url.set(database=str(folder / Path(str(url.database)).expanduser()))
+    if url.port is not None and not 0 < url.port < 65536:
+        raise ConfigError(f"{key}: its port is not between 1 and 65535; write {_EXAMPLE}")
     if password_file is None:
         return url
     try:
-        return url.set(password=password_file.read_text(encoding="utf-8-sig").rstrip("\r\n"))
-    except (OSError, UnicodeError) as error:
+        password = password_file.read_text(encoding="utf-8-sig").rstrip("\r\n")
+    except (OSError, ValueError) as error:
+        # The path is not shown, since the likeliest wrong one is the password itself.
         cause = getattr(error, "strerror", "not UTF-8 text")
-        raise ConfigError(f"{key.removesuffix('url')}password_file: cannot read {password_file}: {cause}") from None
+        place = "--password-file" if key == "URL" else f"{key.removesuffix('url')}password_file"
+        raise ConfigError(
+            f"{place}: cannot be read ({cause}); give the path of a file that holds the password"
+        ) from None
+    return url.difference_update_query(["password"]).set(password=password)
 
 
-def _escape_password(key: str, rest: str) -> str:
-    """With the host after the last @. Otherwise the end of such a password would be looked up as the host."""
-    login, _, place = rest.rpartition("@")
-    if re.search(r"\?(\w+=[^&]*&)*\w+=[^&]*$", login):
-        raise ConfigError(f"{key}: unclear which @ ends the password; write the others as %40, or use password_file")
-    return f"{login.replace('@', '%40')}@{place}"
+def _escape_at_signs(key: str, rest: str) -> str:
+    """All but the one before the host. Otherwise the end of a password would be looked up as the host."""
+    start = re.search(r"\?\w+=", rest)
+    head, query = (rest[: start.start()], rest[start.start() :]) if start else (rest, "")
+    for name, value in re.findall(r"(\w+)=([^&]*)", query):
+        if "@" in value and name != "user" and not _SECRET_PARAMETER.search(name):
+            raise ConfigError(f"{key}: unclear where the password ends; write ? in it as %3F, or use password_file")
+    if not head.startswith("/"):
+        head = head.replace("@", "%40", max(0, head.count("@") - 1))
+    return head + query.replace("@", "%40")
+
+
+def with_variables(text: str, *, has_password_file: bool) -> tuple[str, list[str]]:
+    """A valid URL as it was written, with an environment variable in place of each secret, and their names."""
+    scheme, _, rest = text.strip().partition("://")
+    url = make_url(f"{scheme}://{_escape_at_signs('URL', rest)}")
+    hidden = [name for name in url.query if _SECRET_PARAMETER.search(name)]
+    variables = {name: "DB_" + re.sub(r"\W", "_", name).upper() for name in hidden}
+    if url.get_backend_name() in _FILE_BACKENDS and not hidden:
+        return text.strip(), []
+    safe = without_secrets(url).render_as_string()
+    if has_password_file:
+        variables.pop("password", None)
+    for name, variable in variables.items():
+        safe += f"{'&' if '?' in safe else '?'}{name}=${{{variable}}}"
+    if url.password and not has_password_file:
+        variables["password"] = "DB_PASSWORD"
+        safe = safe.replace("@", ":${DB_PASSWORD}@", 1)
+    return safe, list(variables.values())
 
 
 def in_memory(url: URL) -> bool:

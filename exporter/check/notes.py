@@ -1,0 +1,59 @@
+"""What a check says, and the phrases that its parts share."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from exporter.source.survey import ENOUGH
+from exporter.source.tables import Column
+
+_MAX_LISTED = 12
+
+
+class Level(StrEnum):
+    FACT = "fact"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Note:
+    level: Level
+    text: str
+    statement: str = ""  # SQL for the user to run
+
+
+def fact(text: str) -> Note:
+    return Note(Level.FACT, text)
+
+
+def warning(text: str, statement: str = "") -> Note:
+    return Note(Level.WARNING, text, statement)
+
+
+def error(text: str) -> Note:
+    return Note(Level.ERROR, text)
+
+
+def listed(items: Iterable[str], last: str = "and") -> str:
+    shown = list(items)
+    if len(shown) > _MAX_LISTED:
+        shown[_MAX_LISTED - 1 :] = [f"{len(shown) - _MAX_LISTED + 1:,} more"]
+    return f"{', '.join(shown[:-1])} {last} {shown[-1]}" if len(shown) > 1 else "".join(shown)
+
+
+def quoted(names: Iterable[str], last: str = "and") -> str:
+    return listed((f'"{name}"' for name in names), last)
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
+
+
+def rows_found(number: int) -> str:
+    """For a count that stops early."""
+    return counted(number, "row") + " or more" * (number == ENOUGH)
+
+
+def named(column: Column) -> str:
+    return column.name or "the expression"

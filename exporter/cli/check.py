@@ -1,0 +1,61 @@
+"""`check`."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import typer
+
+from exporter.cli.console import DEFAULT_CONFIG, ERROR, ConfigFile, OneModel, chosen, progress_of
+from exporter.errors import ExporterError
+from exporter.values import printable
+
+if TYPE_CHECKING:
+    from exporter.check.notes import Note
+    from exporter.config.schema import Config
+
+
+def check(config: ConfigFile = DEFAULT_CONFIG, model: OneModel = None) -> None:
+    """Check the config against the live data, and say how it is read."""
+    from exporter.check.notes import Level, counted, listed
+    from exporter.config.load import load_config
+    from exporter.starter.entries import unconfirmed
+    from exporter.state.database import State
+
+    settings = load_config(config)
+    State(settings.state.get_secret_value(), settings.folder).close()  # reads the URL, and connects to nothing
+    found = Counter[Level]()
+    for name in chosen(settings.models, model):
+        print(f"{name}:", flush=True)
+        for note in _notes(settings, name):
+            found[note.level] += 1
+            if note.level is Level.ERROR:
+                print(f"error: {printable(note.text)}", file=sys.stderr)
+                continue
+            print(f"  {'warning: ' * (note.level is Level.WARNING)}{printable(note.text)}", flush=True)
+            if note.statement:
+                print(f"    {printable(note.statement)}", flush=True)
+    if lines := unconfirmed(config.read_bytes()):
+        found[Level.WARNING] += 1
+        print(f"warning: {config} still has guesses marked CONFIRM, on line {listed(map(str, lines))}")
+    print(f"{counted(found[Level.ERROR], 'error')}, {counted(found[Level.WARNING], 'warning')}.")
+    raise typer.Exit(ERROR if found[Level.ERROR] else 0)
+
+
+def _notes(settings: "Config", name: str) -> "Iterator[Note]":
+    """Whatever fails here concerns this model alone."""
+    from exporter.check.notes import error
+    from exporter.check.review import review
+    from exporter.source.database import Database
+    from exporter.wiring import wire
+
+    source = settings.source_of(name)
+    try:
+        wired = wire(name, settings.models[name])
+        with closing(Database(f"sources.{source}", settings.sources[source], settings.folder)) as database:
+            yield from review(wired, database, int(time.time()), progress_of(f"{name}: counting"))
+    except ExporterError as fault:
+        yield error(str(fault))

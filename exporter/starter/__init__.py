@@ -1,0 +1,1 @@
+"""Guesses a first config from what a table holds."""
