@@ -53,7 +53,7 @@ class Daemon:
         self._heartbeat = time.monotonic()
         self._stopping = self._reloading = False
         self._users = Users()
-        self.server = Server(make_app(self.board, self._alive, users=self._users), self.config.listen)
+        self.server = Server(make_app(self.board, self._alive, users=self._users, state=self.state), self.config.listen)
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT. Handlers only set a flag."""

@@ -30,6 +30,7 @@ class Format(StrEnum):
     TABLE = "table"
     JSON = "json"
     CSV = "csv"
+    HTML = "html"
 
 
 def audit(
@@ -70,15 +71,16 @@ def audit(
             errors += audits[-1].problems
         except ExporterError as error:
             errors.append(str(error))
+    errors = list(dict.fromkeys(errors))
     if audits:
-        _print(audits, output)
-    for message in dict.fromkeys(errors):
+        _print(audits, output, errors, now)
+    for message in errors:
         print(f"error: {printable(message)}", file=sys.stderr)
     significant = any(verdict.suspected.any() for done in audits for verdict in done.snapshot.verdicts)
     raise typer.Exit(ERROR if errors else FINDING if significant else 0)
 
 
-def _print(audits: "list[Audit]", output: Format) -> None:
+def _print(audits: "list[Audit]", output: Format, errors: list[str], now: float) -> None:
     if output is Format.JSON:
         from exporter.audit.records import report
 
@@ -87,6 +89,10 @@ def _print(audits: "list[Audit]", output: Format) -> None:
         from exporter.audit.sheet import write_csv
 
         write_csv(audits, sys.stdout)
+    elif output is Format.HTML:
+        from exporter.audit.page import html_report
+
+        sys.stdout.buffer.write(html_report(audits, errors, now))
     else:
         from rich.console import Console
 

@@ -1,5 +1,6 @@
 """The HTTP routes."""
 
+import time
 from collections.abc import Callable, Sequence
 
 from starlette.applications import Starlette
@@ -8,11 +9,21 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
+from exporter.state.database import State
 from exporter.web.auth import Users
 from exporter.web.board import Board
 from exporter.web.exposition import CONTENT_TYPE
+from exporter.web.lane import Lane
+from exporter.web.page.rendering import POLICY
+from exporter.web.page.site import Site
 
 _PIECE = 256 * 1024
+_PAGE_HEADERS = {
+    "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 class _Paced(Response):
@@ -25,8 +36,22 @@ class _Paced(Response):
         await send({"type": "http.response.body"})
 
 
-def make_app(board: Board, alive: Callable[[], bool], routes: Sequence[BaseRoute] = (), *, users: Users) -> Starlette:
+def make_app(
+    board: Board,
+    alive: Callable[[], bool],
+    routes: Sequence[BaseRoute] = (),
+    *,
+    users: Users,
+    state: State,
+    clock: Callable[[], float] = time.time,
+) -> Starlette:
     """`routes` are exempt from basic auth, and must check their callers themselves."""
+    site, rendering = Site(board, state, clock), Lane()
+
+    async def page(request: Request) -> Response:
+        await users.require(request.headers.get("authorization", ""))
+        status, html = await rendering.run(lambda: site.page(request.query_params))
+        return _Paced(html, status, _PAGE_HEADERS, "text/html")
 
     async def metrics(request: Request) -> Response:
         await users.require(request.headers.get("authorization", ""))
@@ -44,6 +69,5 @@ def make_app(board: Board, alive: Callable[[], bool], routes: Sequence[BaseRoute
             return PlainTextResponse("Counting for the first time.\n", 503)
         return PlainTextResponse("OK\n")
 
-    return Starlette(
-        routes=[Route("/metrics", metrics), Route("/-/healthy", healthy), Route("/-/ready", ready), *routes]
-    )
+    own = {"/metrics": metrics, "/": page, "/-/healthy": healthy, "/-/ready": ready}
+    return Starlette(routes=[*(Route(path, endpoint) for path, endpoint in own.items()), *routes])

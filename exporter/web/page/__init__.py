@@ -1,0 +1,1 @@
+"""The status page, and the parts that it shares with the HTML report."""
