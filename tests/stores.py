@@ -74,9 +74,12 @@ class Store:
             for statement in statements:
                 connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
 
+    def quote(self, name):
+        return f"`{name}`" if self.engine == "mariadb" else f'"{name}"'
+
     def create(self, table, columns, rows=()):
         """`columns` gives each name a key of `_TYPES`, or a type in the engine's own SQL."""
-        quote = self._writer.dialect.identifier_preparer.quote
+        quote = self.quote
         kinds = {name: _TYPES.get(kind, {"": kind}) for name, kind in columns.items()}
         typed = ", ".join(f"{quote(name)} {kind.get(self.engine, kind[''])}" for name, kind in kinds.items())
         charset = " CHARACTER SET utf8mb4" if self.engine == "mariadb" else ""
@@ -84,7 +87,7 @@ class Store:
         self.insert(table, rows)
 
     def insert(self, table, rows):
-        name = self._writer.dialect.identifier_preparer.quote(table)
+        name = self.quote(table)
         values = ["(" + ", ".join(map(self.literal, row)) + ")" for row in rows]
         self.execute(
             *(f"INSERT INTO {name} VALUES {', '.join(values[i : i + 2000])}" for i in range(0, len(values), 2000))

@@ -46,13 +46,17 @@ def _readings(table: Table, index: int) -> Record:
     return record | {"withheld": reasons}
 
 
+def _names(provides: frozenset[Need]) -> list[str]:
+    return [name for name, m in CATALOGUE.items() if isinstance(m, GroupMetric) and provides.issuperset(m.needs)]
+
+
 def group_records(audit: Audit) -> Iterator[Record]:
     spec = audit.snapshot.spec
     for table in audit.snapshot.tables:
         if table.panel is None:
             continue
-        provides = table.panel.provides | {Need.OUTCOMES}
-        blank = {n: None for n, m in CATALOGUE.items() if isinstance(m, GroupMetric) and provides.issuperset(m.needs)}
+        # Without outcomes, their metrics are there as nulls, so that every model's records have one shape.
+        blank = {} if table.scope.class_ else dict.fromkeys(_names(table.panel.provides | {Need.OUTCOMES}))
         bounds = {n: reading.interval() for n, reading in table.readings.items() if CATALOGUE[n].interval}
         references = {n: int(r.reference[0]) for n, r in table.readings.items() if r.reference is not None}
         records = []
@@ -68,11 +72,9 @@ def group_records(audit: Audit) -> Iterator[Record]:
                 for side, bound in zip(("lower", "upper"), sides, strict=True):
                     record[f"{name}_{side}"] = None if record[name] is None else _number(bound[0, index])
             record["references"] = {n: table.groups[r] for n, r in references.items() if record[n] is not None}
-            rates = table.readings.get("selection_rate") or table.readings["group_share"]
-            rows = record["logged_predictions" if Need.SAMPLE_RATE in provides else "predictions"]
-            record["small"] = bool(
-                rates.why[0, index] == Reason.SMALL_GROUP if rows is None else rows < spec.min_group_size
-            )
+            rows = record.get("logged_predictions", record.get("predictions"))
+            small = record["withheld"].get("selection_rate") == Reason.SMALL_GROUP.label
+            record["small"] = small if rows is None else rows < spec.min_group_size
             records.append(record)
         if not spec.multiclass:
             _add_local_law_144(audit, table, records)

@@ -17,6 +17,7 @@ from exporter.source.reader import Progress, Reader
 log = logging.getLogger(__name__)
 
 _SWEEP_SHARE = 0.5  # of the interval, after which the rest of a backlog waits
+_SLOW_SWEEP = 0.2  # seconds, below which a timing says little
 
 
 @dataclass(frozen=True)
@@ -108,5 +109,5 @@ class Refresher:
             if time.monotonic() - began > budget:
                 break
         # Where a slice costs far more than its rows explain (no index, scattered ids), take fewer, larger ones.
-        if 0.2 < (seconds := time.monotonic() - began) < budget / 2 and seconds > 3 * usual * rows[swept].sum():
+        if _SLOW_SWEEP < (seconds := time.monotonic() - began) < budget / 2 and seconds > 3 * usual * rows[swept].sum():
             self._batch = min(2 * max(self._batch, int(swept.sum())), max(1, len(rows) // 4))

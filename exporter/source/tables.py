@@ -74,11 +74,14 @@ class Table:
         else:
             name = self._column_name(key, written)
             sql, description = self.dialect.identifier(name), self._described[name]
-        kind = self.dialect.type_of(description)
-        if kind is None:
-            # Text sorts after numbers, so the greatest value shows any text in a column of both.
-            kind = _type_of_value(self.database.rows(f"SELECT MAX(v) FROM {self.sample(sql)}", key)[0][0])
-        return Column(key, sql, kind, name)
+        return Column(key, sql, self.dialect.type_of(description) or self._sampled_type(key, sql), name)
+
+    def _sampled_type(self, key: str, sql: str) -> Type:
+        if not self.dialect.untyped:
+            return _type_of_value(self.database.rows(f"SELECT MAX(v) FROM {self.sample(sql)}", key)[0][0])
+        # Text sorts after numbers, so the greatest value shows any text in a column of both.
+        [(stored,)] = self.database.rows(f"SELECT typeof(MAX(NULLIF(v, ''))) FROM {self.sample(sql)}", key)
+        return {"integer": Type.INTEGER, "real": Type.NUMBER}.get(stored, Type.TEXT)
 
     def _column_name(self, key: str, written: str) -> str:
         if written in self._described:

@@ -139,7 +139,7 @@ def time_column(table: Table, column: Column, zone: str) -> TimeColumn | None:
     if not column.type.numeric and column.type is not Type.TEXT:
         raise ConfigError(f"{column.key}: not a timestamp, date, ISO 8601 text or epoch number; name another column")
     unset = "0" if column.type.numeric else "''"
-    value = f"NULLIF({column.sql}, {unset})"
+    value = f"NULLIF(NULLIF({column.sql}, ''), 0)" if dialect.untyped else f"NULLIF({column.sql}, {unset})"
     [(*ends, longest)] = table.database.rows(
         f"SELECT MIN(v), MAX(v), MAX(LENGTH({dialect.text('v')})) FROM {table.sample(value)}", column.key
     )

@@ -8,7 +8,6 @@ from typing import Any
 
 from sqlalchemy import URL, NullPool
 
-from exporter.errors import SourceError
 from exporter.source.dialects.portable import Dialect, Type
 from exporter.source.urls import existing_file, in_memory
 
@@ -48,8 +47,10 @@ class DuckDB(Dialect):
         connection.execute("ROLLBACK")
 
     def execute(self, connection: Any, sql: str) -> Any:
+        import duckdb  # an extra
+
         if len(connection.extract_statements(sql)) != 1:
-            raise SourceError("the SQL holds several statements; a source runs one SELECT, read-only")
+            raise duckdb.InvalidInputException("holds several statements, and a source runs one SELECT, read-only")
         timer = threading.Timer(self.timeout, connection.interrupt)
         timer.daemon = True
         timer.start()

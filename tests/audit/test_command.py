@@ -1,0 +1,94 @@
+"""`audit` as users run it."""
+
+import csv
+import json
+import time
+
+import pytest
+
+from exporter.audit.period import Period
+from exporter.errors import ConfigError
+from tests.servers import run_command
+from tests.stores import DAY, NOW, at
+
+COLUMNS = {"id": "int", "ts": "time", "g": "text", "pred": "int", "label": "int"}
+HOSTILE = ("=cmd|' /c calc'!a1", "[bold]x\x1b[2j", "@sum(1)")
+
+
+def rows(group, number, favored, when):
+    return [(i, at(when), group, int(i < favored), None) for i in range(number)]
+
+
+def audit(store, *arguments):
+    path = store.folder / "fairness.yaml"
+    path.write_text(json.dumps(store.document({"outcomes": None})))
+    return run_command("audit", "-c", path, *arguments)
+
+
+@pytest.mark.parametrize(("size", "status"), [(10, 0), (1000, 1)])
+def test_only_a_significant_finding_is_exit_status_one(sqlite, size, status):
+    yesterday = time.time() - DAY
+    sqlite.create(
+        "predictions", COLUMNS, rows("a", size, size * 0.8, yesterday) + rows("b", size, size * 0.5, yesterday)
+    )
+    done = audit(sqlite, "--format", "json")
+    finding = {"model": "m", "metric": "disparate_impact", "attribute": "g", "group": "b", "value": 0.625, "limit": 0.8}
+    assert (done.returncode, json.loads(done.stdout)["findings"]) == (status, [finding | {"significant": bool(status)}])
+
+
+def test_group_names_stay_text_in_a_terminal_and_a_spreadsheet(sqlite):
+    sqlite.create("predictions", COLUMNS, [row for name in HOSTILE for row in rows(name, 4, 2, time.time() - DAY)])
+    table = audit(sqlite).stdout
+    assert "\x1b" not in table
+    assert "[bold]x\\x1b[2j" in table
+    found = {
+        row["group"]: row["selection_rate"]
+        for row in csv.DictReader(audit(sqlite, "--format", "csv").stdout.splitlines())
+    }
+    assert found == {f"'{HOSTILE[0]}": "0.5", HOSTILE[1]: "0.5", f"'{HOSTILE[2]}": "0.5"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--since", "01/02/2026"], '--since: "01/02/2026" is not an ISO 8601 time'),
+        (["--since", "2026-02-01", "--until", "2026-01-01"], "--since: must be before 2026-01-01"),
+        (["--window", "7d", "--since", "2026-01-01"], "not both"),
+        (["--window", "7"], '--window: "7" is not a duration'),
+        (["--model", "mm"], 'no model "mm" in the config; did you mean "m"?'),
+        (["--segment", "x"], "applies only to a model with split_by"),
+    ],
+)
+def test_a_wrong_option_gets_one_message(sqlite, arguments, message):
+    sqlite.create("predictions", COLUMNS)
+    done = audit(sqlite, *arguments)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert message in done.stderr
+
+
+def test_a_range_uses_its_matured_part_for_outcomes(sqlite):
+    sqlite.create("predictions", COLUMNS, [(age, at(NOW - age * DAY), "a", 1, int(age > 5)) for age in range(1, 12)])
+    [group] = sqlite.audit({"outcomes": {"matures_after": "5d"}}, Period(since=int(NOW - 10 * DAY)), NOW - 1)["groups"]
+    assert (group["predictions"], group["outcomes"], group["accuracy"]) == (10, 5, 1)
+
+
+def test_local_law_144_figures(sqlite):
+    people = rows("a", 100, 60, NOW - DAY) + rows("b", 80, 24, NOW - DAY) + rows("c", 2, 1, NOW - DAY)
+    sqlite.create("predictions", COLUMNS, people + rows(None, 18, 18, NOW - DAY))
+    groups = sqlite.groups({"predictions": {"score": "id"}, "min_group_size": 30})
+    assert {name: group["impact_ratio"] for name, group in groups.items()} == pytest.approx(
+        {"a": 1, "b": 0.5, "c": 0.5 / 0.6, "(missing)": None}
+    )
+    assert [name for name, group in groups.items() if group["under_2_percent"]] == ["c"]
+    assert groups["a"]["unknown"] == 18
+    # The median of all 200 scores is 39.5.
+    assert (groups["a"]["scoring_rate"], groups["b"]["scoring_rate"]) == (0.6, 0.5)
+    assert groups["b"]["scoring_impact_ratio"] == pytest.approx(0.5 / 0.6)
+
+
+def test_one_segment(sqlite):
+    sqlite.create("predictions", COLUMNS, rows("a", 3, 2, NOW - DAY))
+    [group] = sqlite.audit({"split_by": "id"}, segment="2.0")["groups"]
+    assert (group["segment"], group["selection_rate"]) == ("2", 0)
+    with pytest.raises(ConfigError, match='no rows of "7"'):
+        sqlite.audit({"split_by": "id"}, segment="7")

@@ -1,0 +1,99 @@
+"""What a refresh costs, and when it leaves the fast path."""
+
+import pytest
+
+from exporter.counts.counts import rows_by_bucket
+from exporter.counts.refresh import Refresher, Small
+from exporter.errors import StatementTimeoutError
+from exporter.source.reader import Reader
+from tests.stores import DAY, HOUR, NOW, at
+
+MODEL = {"outcomes": {"table": "outcomes", "id": "pid", "inserted_at": "loaded"}, "windows": ["10d"]}
+BUCKETS = 241
+
+
+class Log:
+    """Sixty predictions an hour, each with an outcome if its id is even."""
+
+    def __init__(self, store, monkeypatch, model=MODEL, small=Small(0, 0)):  # noqa: B008
+        rows = [(i, at(NOW - 60 * i - 1), "ab"[i % 3 % 2], i % 5 % 2) for i in range(14_400)]
+        store.create("predictions", {"id": "int", "ts": "time", "g": "text", "pred": "int"}, rows)
+        outcomes = [(i, 1, at(NOW - DAY)) for i in range(0, 14_400, 2)]
+        store.create("outcomes", {"pid": "int", "label": "int", "loaded": "time"}, outcomes)
+        wired, database = store.open(model)
+        self.refresher, self.now, self.ledger = Refresher(Reader(database, "m", wired.model), 60, small), NOW, None
+        monkeypatch.setattr("exporter.counts.plan._CHEAP_GAP", 0)
+        monkeypatch.setattr("exporter.counts.refresh._SLOW_SWEEP", float("inf"))
+        self.refresh(0)
+
+    def refresh(self, after=60):
+        """How many buckets were recounted."""
+        self.now += after
+        self.ledger = self.refresher.refresh(self.ledger, self.now)
+        return int((self.ledger.checked == self.now).sum())
+
+    def total(self, *, with_outcome=False):
+        return rows_by_bucket(
+            self.ledger.counts.sheets, self.ledger.first, self.ledger.stop, with_outcome=with_outcome
+        ).sum()
+
+
+def test_a_new_outcome_is_moved_without_recounting_its_bucket(store, monkeypatch):
+    log = Log(store, monkeypatch)
+    store.insert("outcomes", [(5001, 0, at(NOW + 10)), (7000, 0, at(NOW + 20))])
+    assert log.refresh(400) < 6
+    assert (log.total(), log.total(with_outcome=True), log.ledger.moved.sum()) == (14_400, 7201, 2)
+
+
+def test_the_sweep_is_even_and_leaves_no_bucket_for_longer_than_recount_every(sqlite, monkeypatch):
+    log = Log(sqlite, monkeypatch, MODEL | {"outcomes": {"table": "outcomes", "id": "pid"}})
+    for _ in range(70):
+        assert log.refresh() <= BUCKETS / 60 + 4
+        assert log.now - log.ledger.checked.min() <= HOUR
+
+
+def test_a_back_dated_batch_is_found_long_before_the_sweep(sqlite, monkeypatch):
+    log = Log(sqlite, monkeypatch)
+    sqlite.insert("predictions", [(10**6 + i, at(NOW - DAY - i), "a", 1) for i in range(500)])
+    assert max(log.refresh() for _ in range(5)) < 6
+    assert log.total() == 14_900
+
+
+def test_a_rewritten_inserted_at_ends_the_fast_path_and_says_why(sqlite, monkeypatch, caplog):
+    log = Log(sqlite, monkeypatch)
+    sqlite.execute(f"UPDATE outcomes SET label = 0, loaded = '{at(NOW)}' WHERE pid % 10 = 0")
+    log.refresh(400)
+    assert (log.ledger.rewritten, log.ledger.watermark, log.total(with_outcome=True)) == (True, None, 7200)
+    assert "inserted_at changes after a row is inserted" in caplog.text
+    assert log.refresher.timing(log.ledger).recount_every == HOUR
+
+
+def test_a_small_source_is_exact_at_every_refresh(sqlite, monkeypatch):
+    log = Log(sqlite, monkeypatch, small=Small())
+    sqlite.execute("DELETE FROM predictions WHERE id > 9999")
+    sqlite.insert("outcomes", [(1, 0, at(NOW + 59))])
+    assert log.refresh() == BUCKETS
+    assert (log.total(), log.total(with_outcome=True)) == (10_000, 5001)
+
+
+def test_a_first_load_shrinks_its_slices_to_fit_the_timeout(sqlite, monkeypatch):
+    count_slice = Reader._count_slice
+
+    def limited(reader, collector, statement, selection, cut):
+        if selection.stop - selection.start > DAY:
+            raise StatementTimeoutError("too slow")
+        return count_slice(reader, collector, statement, selection, cut)
+
+    monkeypatch.setattr(Reader, "_count_slice", limited)
+    assert Log(sqlite, monkeypatch).total() == 14_400
+
+
+def test_the_engine_itself_ends_a_slow_statement(store):
+    store.create("numbers", {"n": "int"}, [(i,) for i in range(2000)])
+    document = store.document()
+    document["sources"]["db"]["timeout"] = "1s"
+    _, database = store.open(sources=document["sources"])
+    endless = "SELECT SUM(a.n * b.n % (c.n + d.n + 1)) FROM numbers a, numbers b, numbers c, numbers d"
+    with pytest.raises(StatementTimeoutError, match="the timeout is 1s"):
+        database.rows(endless)
+    assert database.rows("SELECT 1")[0][0] == 1

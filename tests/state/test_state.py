@@ -1,0 +1,124 @@
+"""What is stored opens again, whole."""
+
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+
+from exporter.state import tables
+from exporter.state.database import State
+from exporter.state.episodes import recent_episodes
+from exporter.state.ledgers import encode, load_ledger
+from tests.stores import DAY, HOUR, NOW, at
+
+both = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture
+def state(store):
+    state = State(store.url, store.folder)
+    yield state
+    state.close()
+
+
+def fill(store):
+    rows = [(i, at(NOW - 2 * HOUR - 60 * i), "ab"[i % 2], int(i // 2 % 10 < (8, 4)[i % 2]), 1) for i in range(1000)]
+    store.create("predictions", {"id": "int", "ts": "time", "g": "text", "pred": "int", "label": "int"}, rows)
+
+
+@both
+def test_the_migrations_make_the_tables_that_the_code_expects(store, state):
+    with state.transaction() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": tables.VERSION_TABLE})
+        assert compare_metadata(context, tables.metadata) == []
+        assert context.get_current_revision() == tables.REVISION
+
+
+@both
+def test_daemons_that_start_at_once_migrate_once(store):
+    program = (
+        "import sys, pathlib; from exporter.state.database import State; import alembic.command; print(flush=True);"
+    )
+    program += "sys.stdin.read(); State(sys.argv[1], pathlib.Path()).migrate()"
+    command = [sys.executable, "-c", program, store.url]
+    daemons = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(3)]
+    for daemon in daemons:
+        daemon.stdout.readline()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(subprocess.Popen.communicate, daemons))
+    assert [daemon.returncode for daemon in daemons] == [0, 0, 0]
+
+
+@both
+def test_a_restart_serves_what_was_stored(store, state):
+    fill(store)
+    model = {"predictions": {"score": "pred", "decision": "pred"}, "split_by": "label"}
+    before = store.watch(model, state=state).refresh()
+    after = store.watch(model, NOW + 60, state).scrape()
+    for name in ("fairness_disparate_impact_bound", "fairness_mean_score", "fairness_override_rate", "fairness_breach"):
+        assert after.select(name) == before.select(name) != []
+
+
+@both
+def test_stored_counts_are_not_served_once_stale_or_after_their_meaning_changes(store, state):
+    fill(store)
+    store.watch(state=state).refresh()
+    late = store.watch(now=NOW + DAY, state=state).scrape()
+    assert (late.select("fairness_predictions"), late.value("fairness_breach", metric="disparate_impact")) == ([], 1)
+    assert store.watch({"windows": ["60d"]}, state=state).scrape().select("fairness_predictions") == []
+    assert store.watch({"min_group_size": 2}, state=state).scrape().select("fairness_predictions") != []
+    changed = store.watch({"attributes": {"g": {"map": {"a": "z"}}}}, state=state)
+    assert changed.scrape().select("fairness_predictions") == []
+    changed.refresh()
+    episodes = [e for e in recent_episodes(state, "m") if e.subject.metric == "disparate_impact"]
+    assert sorted(episode.end_reason for episode in episodes) == ["", "the model's columns or groups changed"]
+
+
+@both
+def test_replicas_record_one_episode_for_one_breach(store, state):
+    fill(store)
+    replicas = [store.watch(now=NOW + lag, state=state) for lag in (0, 7)]
+    for replica in replicas * 2:
+        replica.refresh(HOUR)
+    assert [e.subject.metric for e in recent_episodes(state, "m")].count("disparate_impact") == 1
+
+
+@both
+def test_damaged_counts_are_counted_again(store, state):
+    fill(store)
+    store.watch(state=state).refresh()
+    with state.transaction(lock="test") as connection:
+        connection.execute(text("UPDATE fairness_counts SET ledger = substr(ledger, 1, 900)"))
+    assert store.watch(state=state).refresh().value("fairness_disparate_impact", window="30d", group="b") == 0.5
+
+
+_SAVING_FOR_EVER = """
+import itertools, pathlib, sys
+import numpy as np
+from exporter.counts.counts import Counts
+from exporter.counts.ledger import Ledger
+from exporter.state.database import State
+from exporter.state.ledgers import save_ledger
+
+state = State(sys.argv[1], pathlib.Path())
+for number in itertools.count(1):
+    save_ledger(state, "m", "f", Ledger(Counts(1), checked=np.full(500_000, float(number)), watermark=number))
+    print(flush=True)
+"""
+
+
+@both
+def test_a_kill_during_a_save_leaves_counts_and_watermark_together(store, state):
+    for delay in (0.003, 0.011, 0.019):
+        with subprocess.Popen([sys.executable, "-c", _SAVING_FOR_EVER, store.url], stdout=subprocess.PIPE) as saver:
+            saver.stdout.readline()
+            time.sleep(delay)
+            saver.kill()
+        ledger = load_ledger(state, "m", "f")
+        assert set(ledger.checked) == {ledger.watermark}
+        assert len(encode(ledger)) > 4_000_000
