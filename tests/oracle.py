@@ -125,9 +125,7 @@ def _confusion(rows, good, compare):
         "false_omission_rate": 1 - negative_precision,
         "treatment_ratio": errors,
         "equal_opportunity_gap": compare.gap(deserving),
-        "equalized_odds_gap": np.maximum(
-            compare.gap(deserving[both]).abs(), compare.gap(undeserving[both]).abs()
-        ),
+        "equalized_odds_gap": np.maximum(compare.gap(deserving[both]).abs(), compare.gap(undeserving[both]).abs()),
         "accuracy_gap": compare.gap(accuracy),
         "predictive_parity_gap": compare.gap(precision).abs(),
         "false_positive_rate_ratio": compare.ratio(rate["false_positive_rate"], "min"),
@@ -228,11 +226,7 @@ def multiclass_metrics(rows, *, reference=None):
     rows = _weighted(rows)
     known = rows[rows.outcome.notna()]
     accuracy = _scored(known, sklearn.accuracy_score)
-    found = {
-        "": _defined(
-            _counts(rows) | {"accuracy": accuracy, "accuracy_gap": _Comparing(reference).gap(accuracy)}
-        )
-    }
+    found = {"": _defined(_counts(rows) | {"accuracy": accuracy, "accuracy_gap": _Comparing(reference).gap(accuracy)})}
     for name in sorted({*rows.prediction, *known.outcome}):
         outcome = (rows.outcome == name).astype(float).where(rows.outcome.notna())
         against_rest = rows.assign(prediction=(rows.prediction == name).astype(int), outcome=outcome)
@@ -260,9 +254,7 @@ def proxy_strength(groups, values):
     table = pd.crosstab(np.asarray(groups), np.asarray(values)).drop(MISSING, errors="ignore")
     table = table.loc[:, table.sum() > 0].to_numpy()
     n, (r, k) = table.sum(), table.shape
-    phi_2 = max(
-        0, stats.chi2_contingency(table, correction=False).statistic / n - (r - 1) * (k - 1) / (n - 1)
-    )
+    phi_2 = max(0, stats.chi2_contingency(table, correction=False).statistic / n - (r - 1) * (k - 1) / (n - 1))
     return np.sqrt(phi_2 / min(side - (side - 1) ** 2 / (n - 1) - 1 for side in (r, k)))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from exporter.backfill import held_at
 from exporter.config.model import Model
 from exporter.counts.counts import Counts
 from exporter.drift.alarms import Alarms
@@ -32,9 +33,7 @@ def configured(predictions: Mapping[str, Any] | None = None, **keys: Any) -> Wir
 
 
 def sheet_of(cells: Cells) -> Sheet:
-    values = np.stack(
-        [np.reshape(series, (len(series), -1)) for series in cells.values()], axis=1, dtype=float
-    )
+    values = np.stack([np.reshape(series, (len(series), -1)) for series in cells.values()], axis=1, dtype=float)
     bucket, cell = np.nonzero(values[..., 0])
     return pruned(list(cells), bucket, cell, values[bucket, cell])
 
@@ -88,22 +87,12 @@ def draw(rng: np.random.Generator, expected: Floats, rates: Floats) -> tuple[Flo
     return rng.binomial(total, rates), total
 
 
-def as_of(counts: Counts, model: Wired, closed: int) -> Counts:
-    """What the daemon would hold at the moment when bucket `closed` opens."""
-    first = closed - model.model.retention // counts.width
-    parts = {key: (sheet, sheet.between(first, closed)) for key, sheet in counts.sheets.items()}
-    sheets = {
-        key: pruned(list(s.cells), s.bucket[at], s.cell[at], s.values[at]) for key, (s, at) in parts.items()
-    }
-    return replace(counts, sheets={key: sheet for key, sheet in sheets.items() if sheet.cells}, closed=closed)
-
-
 def watch(counts: Counts, model: Wired, looks: Iterable[int]) -> Iterator[tuple[int, Snapshot, Alarms]]:
     """Evaluates as each of these buckets opens, carrying the alarms along."""
     alarms = Alarms()
     for look in looks:
         now = look * counts.width
-        snapshot, alarms = evaluate(as_of(counts, model, look), model.spec, model.rules, alarms, now)
+        snapshot, alarms = evaluate(held_at(counts, model, now), model.spec, model.rules, alarms, now)
         yield look, snapshot, alarms
 
 

@@ -83,9 +83,7 @@ class Ledger:
         for episode in list(self._open.values()):
             rule = _rule_for(episode.subject, rules, self._spec)
             if rule is None:
-                moved = any(
-                    r.metric == episode.rule.metric and r.covers(episode.subject.scope) for r in rules
-                )
+                moved = any(r.metric == episode.rule.metric and r.covers(episode.subject.scope) for r in rules)
                 self._end(episode, End.RULE_CHANGED if moved else End.RULE_REMOVED)
             elif replace(episode.rule, attributes=rule.attributes) != rule:
                 self._end(episode, End.RULE_CHANGED)
@@ -101,9 +99,7 @@ class Ledger:
                 if not sheet or not any(subject.group in ("", cell.group) for cell in sheet.cells):
                     self._end(episode, End.GROUP_LEFT)
 
-    def follow_estimate(
-        self, verdict: Verdict, span: tuple[float, float], rows: Floats, *, renew: bool
-    ) -> None:
+    def follow_estimate(self, verdict: Verdict, span: tuple[float, float], rows: Floats, *, renew: bool) -> None:
         """A breach while the estimate is past a limit. Without `renew`, a continuing one is not touched."""
         reference = verdict.table.groups[verdict.reference] if verdict.reference >= 0 else ""
         for group, subject in judged_subjects(verdict):

@@ -15,19 +15,17 @@ from exporter.drift.rules import Rule, Verdict, judge
 from exporter.drift.scan import Scan
 from exporter.drift.signals import loop_signals
 from exporter.drift.snapshot import Gauge, Snapshot
-from exporter.drift.trend import widening
+from exporter.drift.trend import widening_under
 from exporter.drift.versions import version_gauges
 from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.measure import Withheld, measure, unusable_rows, withheld
-from exporter.fairness.metric import Comparison, GroupMetric
+from exporter.fairness.metric import GroupMetric
 from exporter.fairness.reading import Reason
 from exporter.fairness.spec import Scope, Spec, Window, closed_windows, windows_at
 from exporter.tallies import Floats, Kind
 
 
-def assess(
-    counts: Counts, spec: Spec, rules: Sequence[Rule], windows: Sequence[Window], now: float
-) -> Snapshot:
+def assess(counts: Counts, spec: Spec, rules: Sequence[Rule], windows: Sequence[Window], now: float) -> Snapshot:
     """Guards, metrics and verdicts on the given windows, shortest first, without regard to the past."""
     tables = measure(counts, spec, windows)
     return Snapshot(
@@ -44,9 +42,7 @@ def assess(
 
 
 @np.errstate(all="ignore")  # what is undefined comes out as NaN, which is never evidence
-def evaluate(
-    counts: Counts, spec: Spec, rules: Sequence[Rule], alarms: Alarms, now: float
-) -> tuple[Snapshot, Alarms]:
+def evaluate(counts: Counts, spec: Spec, rules: Sequence[Rule], alarms: Alarms, now: float) -> tuple[Snapshot, Alarms]:
     """The rolling windows at `now`, and the alarms carried forward. Scans run when a bucket has closed."""
     windows = windows_at(spec, counts.width, now)
     closed = closed_windows(spec, counts.width, counts.closed, now)
@@ -106,11 +102,8 @@ def _scan(snapshot: Snapshot, closed: list[Window], ledger: Ledger) -> Alarms:
         for verdict in verdicts[table.scope]:
             if _is_scanned(verdict.rule):
                 ledger.follow_scan(verdict, Scan(history, verdict))
-            if isinstance(metric := CATALOGUE[verdict.rule.metric], Comparison):
-                found = widening(history, metric, verdict.rule.limits, verdict.judged, verdict.reference)
-                trends += [
-                    (subject, found[group]) for group, subject in judged_subjects(verdict) if group in found
-                ]
+            found = widening_under(history, verdict)
+            trends += [(subject, found[group]) for group, subject in judged_subjects(verdict) if group in found]
     return Alarms(widening=tuple(trends), signals=tuple(signals))
 
 
@@ -125,7 +118,5 @@ def _gauges(snapshot: Snapshot, signals: Sequence[Signal]) -> Iterator[Gauge]:
 
 def withdrawn(spec: Spec, rules: Sequence[Rule], alarms: Alarms, now: float) -> Snapshot:
     """What is left to say when the counts are stale: the limits, and the breaches that were confirmed."""
-    stale = [
-        Withheld(Scope(a.name), window, "", Reason.STALE) for a in spec.attributes for window in spec.windows
-    ]
+    stale = [Withheld(Scope(a.name), window, "", Reason.STALE) for a in spec.attributes for window in spec.windows]
     return Snapshot(spec=spec, rules=tuple(rules), at=now, withheld=tuple(stale), breaches=alarms.open)

@@ -97,11 +97,7 @@ class History:
         if key not in self._tracks:
             panel = self.panel
             depth = max(1, len(panel.levels(kind)))
-            run = step * max(
-                1, _MAX_CUBE // (len(panel.groups) * len(panel.spec.measures) * depth * STATES**2)
-            )
-            runs = [
-                _plain(formula, self._view(at, min(at + run, stop), step)) for at in range(start, stop, run)
-            ]
+            run = step * max(1, _MAX_CUBE // (len(panel.groups) * len(panel.spec.measures) * depth * STATES**2))
+            runs = [_plain(formula, self._view(at, min(at + run, stop), step)) for at in range(start, stop, run)]
             self._tracks[key] = Track.of(runs, _plain(formula, self._view(start, stop, stop - start)))
         return self._tracks[key]

@@ -89,9 +89,7 @@ def judge(rules: Sequence[Rule], tables: Sequence[Table], windows: Sequence[Wind
 
 def findings(verdicts: Sequence[Verdict]) -> list[Finding]:
     return [
-        Finding(
-            v.rule, v.table.scope, v.table.groups[i], value, v.rule.limit_nearest(value), bool(v.suspected[i])
-        )
+        Finding(v.rule, v.table.scope, v.table.groups[i], value, v.rule.limit_nearest(value), bool(v.suspected[i]))
         for v in verdicts
         for i, value in enumerate(v.value.tolist())
         if v.past[i]

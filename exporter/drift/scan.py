@@ -9,6 +9,7 @@ import numpy as np
 from exporter.drift.evidence import Claim, Evidence, OwnEvidence, PairEvidence
 from exporter.drift.history import History, formulas_of, lengths_up_to, span_of
 from exporter.drift.rules import Side, Verdict
+from exporter.durations import DAY, HOUR
 from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.metric import Comparison, Form, GroupMetric, Statistic, exact
 from exporter.tallies import Bools, Floats
@@ -16,6 +17,11 @@ from exporter.tallies import Bools, Floats
 FALSE_ALARMS = 0.05  # per rule, attribute and longest window, for a model exactly at the limit
 _TRIALS_PER_STRETCH = 6000 / 7200  # calibrated on 720 looks at 10 lengths
 CLEARING_MARGIN = 4
+
+
+def looks_of(longest: int, width: int) -> int:
+    """Over how many buckets the false alarms are spread. A short window earns no more of them than a month would."""
+    return max(longest, 30 * DAY // max(width, HOUR))
 
 
 def threshold(looks: int, lengths: int, tests: int) -> float:
@@ -48,31 +54,32 @@ class Scan:
         self._bonus = np.log(lengths)
         self._starts = (self._span[1] - lengths) * history.panel.counts.width
         self.until = self._span[1] * history.panel.counts.width
+        self._compared = verdict.judged.copy()
         self._evidence: Evidence
         if isinstance(metric, Comparison):
             parts = metric.parts(view)
-            eligible = (metric.unfit(view, guards, parts) == 0) & verdict.judged
+            self._compared[verdict.reference] = True  # at a rate of zero it has no ratio of its own to judge
+            eligible = (metric.unfit(view, guards, parts) == 0) & self._compared
             fixed = metric.has_fixed_reference(history.panel)
-            references = [verdict.reference] if fixed else np.flatnonzero(verdict.judged).tolist()
+            references = [verdict.reference] if fixed else np.flatnonzero(self._compared).tolist()
             self._evidence = PairEvidence(metric, parts, eligible, references, fixed)
         else:
             assert isinstance(metric, Statistic)
-            self._evidence = OwnEvidence(
-                metric.of(view), metric.read(view, guards).comparable & verdict.judged
-            )
+            self._evidence = OwnEvidence(metric.of(view), metric.read(view, guards).comparable & verdict.judged)
         self._claims = self._evidence.claims
         self._llrs: dict[tuple[Side, bool], Floats] = {}
 
     @cached_property
     def threshold(self) -> float:
-        tests = groups = int(self._verdict.judged.sum())
+        tests = groups = int(self._compared.sum())
         if isinstance(self._evidence, PairEvidence):
             # At most half of the groups can be at a limit against the other half.
             pairs = groups * groups // 4 if self._history.panel.attribute.reference is None else groups - 1
             tests = pairs * len(self._claims) // len(self._evidence.references)
         first, stop = self._history.longest.recent
         lengths = len(lengths_up_to(self._span[1] - self._span[0]))
-        return threshold(stop - first, lengths, tests * len(self._verdict.rule.limits))
+        looks = looks_of(stop - first, self._history.panel.counts.width)
+        return threshold(looks, lengths, tests * len(self._verdict.rule.limits))
 
     def _llr(self, side: Side, *, within: bool = False) -> Floats:
         """[stretch, group, claim]: the evidence for being beyond a limit, or else within it."""
@@ -85,15 +92,10 @@ class Scan:
         metric = self._metric
         track = self._history.fine(formulas_of(metric)[claim.part], metric.tally, *self._span)
         if not isinstance(metric, Comparison):
-            return float(track.alone(np.array(group)).dispersion)
-        pair = np.array(group), np.array(claim.reference)
-        ratio = metric.form is Form.RATIO
-        # Taken both ways, since a ratio to a rate of zero has no residuals.
-        return max(float(track.against(*order, ratio=ratio).dispersion) for order in (pair, pair[::-1]))
+            return float(track.dispersion(np.array(group)))
+        return float(track.dispersion(np.array(group), np.array(claim.reference), ratio=metric.form is Form.RATIO))
 
-    def _scores(
-        self, llr: Floats, group: int, usable: Bools, *, every: bool, least: float
-    ) -> tuple[Floats, Claim]:
+    def _scores(self, llr: Floats, group: int, usable: Bools, *, every: bool, least: float) -> tuple[Floats, Claim]:
         """By stretch, from [stretch, claim], with the claim that decides the highest."""
         combined = llr.min(axis=1) if every else llr.max(axis=1)
         bonus = np.where(usable & (combined > 0), self._bonus, -np.inf)

@@ -17,6 +17,7 @@ from exporter.tallies import Kind
 # With enough traffic any seasonal ripple is significant, so a fall must also be this share of the level.
 MIN_SHARE_LOST = 0.1
 MIN_FAVORABLE_RATE_LOST = 0.15
+MIN_BASE_RATE_GAP_GAINED = 0.01  # in absolute terms
 
 
 def loop_signals(history: History, table: Table) -> Iterator[Signal]:
@@ -32,7 +33,9 @@ def loop_signals(history: History, table: Table) -> Iterator[Signal]:
     if (reading := readings.get(base_rates.name)) and reading.reference is not None:
         judged, reference = reading.why[-1] == 0, int(reading.reference[-1])
         if judged.any():
-            by_group["base_rates_diverging"] = widening(history, base_rates, ["max"], judged, reference)
+            by_group["base_rates_diverging"] = widening(
+                history, base_rates, {"max": MIN_BASE_RATE_GAP_GAINED}, judged, reference
+            )
     if panel.sheet(Kind.VERSIONS):
         by_group["gap_grows_across_versions"] = gap_grows(history)
     for name, found in by_group.items():

@@ -1,12 +1,16 @@
 """A number period by period, and how far it strays from one steady level."""
 
 from dataclasses import dataclass
+from math import sqrt
 from typing import Self
 
 import numpy as np
 
 from exporter.fairness.estimates import Mean, Rate
 from exporter.tallies import Floats, Ints
+
+_PRIOR_EVENTS = 100
+_JUMP = 4**2  # standard deviations, squared
 
 
 @dataclass(frozen=True)
@@ -24,9 +28,32 @@ class Residuals:
 
         People who are scored repeatedly raise it. Differencing neighbours keeps a real change out of it.
         """
-        seen = (np.diff(self.departure, axis=0) ** 2).sum(axis=0)
-        expected = (self.variance[1:] + self.variance[:-1]).sum(axis=0)
-        return np.where(expected > 0, np.maximum(seen / expected, 1), 1)
+        seen, expected = self._differences
+        return _at_least_one(seen.sum(axis=0), expected.sum(axis=0))
+
+    @property
+    def dispersion_between_jumps(self) -> Floats:
+        """The same without one or two differences that dwarf the rest.
+
+        In a short history a real change would otherwise pass for noise, however large it is.
+        """
+        seen, expected = self._differences
+        seen, count = np.sort(seen, axis=0), len(seen)
+        calm = max(0, count - (1 if count < 9 else 2))
+        typical = expected.sum(axis=0) / count
+        usual = _at_least_one(seen[:calm].sum(axis=0), calm * typical) * expected.max(axis=0, initial=0)
+        kept = seen <= _JUMP * usual
+        kept[:calm] = True
+        return _at_least_one((seen * kept).sum(axis=0), kept.sum(axis=0) * typical)
+
+    @property
+    def _differences(self) -> tuple[Floats, Floats]:
+        """Squared, between neighbouring periods, as seen and as independent rows would have them."""
+        return np.diff(self.departure, axis=0) ** 2, self.variance[1:] + self.variance[:-1]
+
+
+def _at_least_one(seen: Floats, expected: Floats) -> Floats:
+    return np.where(expected > 0, np.fmax(seen / expected, 1), 1)
 
 
 def _around_level(top: Floats, weight: Floats, variance: Floats) -> Residuals:
@@ -42,6 +69,7 @@ class Track:
     value: Floats  # 0 where there is none
     weight: Floats
     noise: Floats  # [group]: the variance of the value, times its weight
+    events: Floats  # [group]: about how many rows show that variance, which for a rate is the rarer side
 
     @classmethod
     def of(cls, periods: list[Rate | Mean], whole: Rate | Mean) -> Self:
@@ -51,7 +79,24 @@ class Track:
         used = weight.any(axis=1)
         age = np.arange(len(value))[::-1]
         noise = np.nan_to_num(whole.variance * whole.weight)[0]
-        return cls(age[used], np.where(weight > 0, value, 0)[used], weight[used], noise)
+        events = whole.size * (whole.value * (1 - whole.value) if isinstance(whole, Rate) else 1 / 4)
+        return cls(age[used], np.where(weight > 0, value, 0)[used], weight[used], noise, np.nan_to_num(events)[0])
+
+    def dispersion(self, group: Ints, reference: Ints | None = None, *, ratio: bool = False) -> Floats:
+        """Of one group, or of a pair.
+
+        A group with few events cannot show its own, least of all when it has none and so looks worst. It
+        borrows that of the largest group.
+        """
+        if reference is None:
+            own, events = self.alone(group).dispersion_between_jumps, self.events[group]
+        else:
+            own = self.against(group, reference, ratio=ratio).dispersion_between_jumps
+            events = np.minimum(self.events[group], self.events[reference])
+        largest = self.alone(np.asarray(self.events.argmax())).dispersion_between_jumps
+        excess: Floats = np.maximum(own, (events * own + _PRIOR_EVENTS * largest) / (events + _PRIOR_EVENTS)) - 1
+        # It is only an estimate, and an alarm would pick the moments at which it is low. Add a standard error.
+        return 1 + excess * (1 + sqrt(3 / max(1, len(self.age))))
 
     def alone(self, group: Ints) -> Residuals:
         weight = self.weight[:, group]

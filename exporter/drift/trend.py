@@ -1,20 +1,26 @@
 """Whether a number has been moving one way over the last periods."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import product
 from math import sqrt
 
 import numpy as np
 
 from exporter.drift.history import History
-from exporter.drift.rules import Side
+from exporter.drift.rules import Side, Verdict
 from exporter.drift.track import Residuals, Track
+from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.metric import Comparison, Form
 from exporter.tallies import Bools, Floats, Ints
 
 ONSETS = (7, 14, 28)  # how many periods ago a trend may have begun
 MIN_PERIODS = 7
 TAIL = 0.05 / 50  # calibrated on 30 looks at the three onsets
+# Of the way from parity to the limit. With enough traffic, any ripple is significant.
+MIN_WIDENING = 0.25
+_MAX_MEMORY = 0.8  # the correlation of one period with the next
+_MAX_PAIRS = 1000  # tested at once
 
 
 @cache
@@ -40,13 +46,26 @@ def trends(residuals: Residuals, age: Ints, tests: int) -> Iterator[Floats]:
     """For each onset, the fitted change since then, or 0 unless it is significant."""
     # Squared differences of neighbours carry two thirds of a degree of freedom each.
     critical = student_quantile(TAIL / max(2, tests), max(2, (len(age) - 1) // 3 * 2))
-    weight, noise = residuals.weight, residuals.variance * residuals.dispersion
+    weight, variance, dispersion = residuals.weight, residuals.variance, residuals.dispersion
     for onset in ONSETS:
         ramp = np.maximum(onset - age, 0).reshape(-1, *[1] * (weight.ndim - 1)) / onset
         x = ramp - (ramp * weight).sum(axis=0) / weight.sum(axis=0)
         drift = (x * residuals.departure).sum(axis=0)
-        significant = testable(residuals) & (np.abs(drift) > critical * np.sqrt((x * x * noise).sum(axis=0)))
-        yield np.where(significant & (np.abs(drift) > 1e-9), drift / (x * x * weight).sum(axis=0), 0)
+        change = drift / (x * x * weight).sum(axis=0)
+        noise = np.maximum(dispersion, _wander(residuals.departure - change * x * weight, variance))
+        significant = np.abs(drift) > critical * np.sqrt(noise * (x * x * variance).sum(axis=0))
+        yield np.where(significant & testable(residuals), change, 0)
+
+
+def _wander(unexplained: Floats, variance: Floats) -> Floats:
+    """The dispersion of what a trend leaves unexplained, allowing for departures that last several periods.
+
+    Each retraining shifts a ratio a little and leaves it there, which differences of neighbours miss.
+    """
+    squares = (unexplained**2).sum(axis=0)
+    memory = np.clip((unexplained[1:] * unexplained[:-1]).sum(axis=0) / squares, 0, _MAX_MEMORY)
+    dispersion: Floats = np.nan_to_num(squares / variance.sum(axis=0) * (1 + memory) / (1 - memory))
+    return dispersion
 
 
 def _side_of_parity(residuals: Residuals, age: Ints, parity: float) -> Floats:
@@ -66,14 +85,17 @@ def falling(track: Track, groups: Ints, least: float) -> dict[int, bool]:
 
 
 def widening(
-    history: History, metric: Comparison, sides: Iterable[Side], judged: Bools, reference: int
+    history: History, metric: Comparison, least: Mapping[Side, float], judged: Bools, reference: int
 ) -> dict[int, bool]:
-    """Whether each group is moving from parity towards one of these sides. Absent where that is unknown."""
+    """Whether each group is moving from parity towards one of the sides, by at least its amount.
+
+    A group is absent where that is unknown.
+    """
     groups = np.flatnonzero(judged)
     fixed = metric.has_fixed_reference(history.panel)
     references = np.array([reference]) if fixed else groups
     ratio = metric.form is Form.RATIO
-    directions = {1 if side == "max" else -1 for side in sides}
+    directions = {1 if side == "max" else -1 for side in least}
     if not fixed or metric.form is Form.DISTANCE:
         # Against the best-off there is only one way to leave parity, and a distance grows either way.
         directions &= {1 if metric.worse == "higher" else -1}
@@ -83,12 +105,22 @@ def widening(
         directions = {-direction for direction in directions}  # such a gap is the reference's − the group's
     tests = len(metric.of) * (len(groups) - 1) * (2 if fixed else len(groups))
     found, tested = np.zeros((2, len(groups)), dtype=bool)
-    for formula in metric.of:
-        track = history.coarse(formula, metric)
-        residuals = track.against(groups[:, None], references[None, :], ratio=ratio)
-        tested |= (testable(residuals) & ((groups[:, None] != references) | fixed)).any(axis=1)
+    batch = max(1, _MAX_PAIRS // len(references))
+    for formula, first in product(metric.of, range(0, len(groups), batch)):
+        track, some = history.coarse(formula, metric), slice(first, first + batch)
+        residuals = track.against(groups[some, None], references[None, :], ratio=ratio)
+        tested[some] |= (testable(residuals) & ((groups[some, None] != references) | fixed)).any(axis=1)
         # A recovery is a trend too, for the group on the other side.
         side = _side_of_parity(residuals, track.age, metric.parity)
         for change in trends(residuals, track.age, tests):
-            found |= ((side * change > 0) & np.isin(side, list(directions))).any(axis=1)
+            found[some] |= ((side * change > min(least.values())) & np.isin(side, list(directions))).any(axis=1)
     return dict(zip(groups[tested].tolist(), found[tested].tolist(), strict=True))
+
+
+def widening_under(history: History, verdict: Verdict) -> dict[int, bool]:
+    """For a rule on a comparison. A group's own number has no gap to widen."""
+    metric = CATALOGUE[verdict.rule.metric]
+    if not isinstance(metric, Comparison):
+        return {}
+    least = {side: MIN_WIDENING * abs(limit - metric.parity) for side, limit in verdict.rule.limits.items()}
+    return widening(history, metric, least, verdict.judged, verdict.reference)

@@ -20,7 +20,7 @@ from exporter.tallies import Kind
 from exporter.values import MISSING
 
 MAX_VERSIONS = 5
-MIN_FALL = 0.02  # of disparate impact
+MIN_FALL = 0.05  # in the logarithm of disparate impact; two fits to like data differ by about as much
 
 
 class _ByVersion(View):
@@ -87,10 +87,10 @@ def gap_grows(history: History) -> dict[int, bool]:
     variance = noise + noise[:, [reference]]
     groups = np.arange(len(history.panel.groups))
     track = history.fine(formulas.favorable_rate, Kind.OUTCOMES, *history.longest.recent)
-    dispersion = track.against(groups, np.full_like(groups, reference), ratio=True).dispersion
+    dispersion = track.dispersion(groups, np.full_like(groups, reference), ratio=True)
     count = int(judged[-1].sum())
     z = z_score(TAIL / max(2, count * (count - 1)) / (len(named) - 1))
-    sure = np.log(ratio[:-1] / ratio[-1]) > z * np.sqrt(dispersion * (variance[:-1] + variance[-1]))
     # A ratio that falls from above 1 narrows the gap until it has passed its own mirror image.
-    grows = compared & sure & (ratio[-1] <= np.minimum(ratio[:-1], 1 / ratio[:-1]) - MIN_FALL)
+    fall = -np.abs(np.log(ratio[:-1])) - np.log(ratio[-1])
+    grows = compared & (fall - MIN_FALL > z * np.sqrt(dispersion * (variance[:-1] + variance[-1])))
     return {group: bool(grows[:, group].any()) for group in np.flatnonzero(compared.any(axis=0)).tolist()}

@@ -1,11 +1,12 @@
 """A tally as a dense array, and masks that pick its cells."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
 
-from exporter.fairness.estimates import Mean, Rate, weighted_mean, weighted_rate
+from exporter.fairness.estimates import Mean, Rate, Side, weighted_mean, weighted_rate
 from exporter.tallies import Bools, Floats, Measure
 
 # Each of the three axes lists negative, positive, unknown and unusable, in that order.
@@ -56,24 +57,21 @@ class Cube:
         rows = self.rows(among)
         if Measure.WEIGHT not in self.measures:
             return Rate(self.sum(hit & among) / rows, rows, rows, rows)
-        hits, misses = hit & among, ~hit & among
-        squares = self.sum(hits, Measure.WEIGHT_2), self.sum(misses, Measure.WEIGHT_2)
-        rate = weighted_rate(self.sum(hits), self.sum(misses), *squares, rows)
-        # At 0 or 1 the doubt is about rows that were not seen, and one of those may stand for many.
-        unseen = np.where(rate.value == 0, self._heaviest(hits), self._heaviest(misses))
-        return replace(
-            rate, size=np.where(rate.value % 1 == 0, np.fmin(rate.size, rate.weight / unseen), rate.size)
-        )
+        return weighted_rate(self.side(hit & among), self.side(~hit & among), rows)
 
-    def _heaviest(self, mask: Bools) -> Floats:
-        """[span, group]: the typical weight of a row, for the most thinly sampled prediction in the mask."""
-        heaviest = np.ones(self.data.shape[:-4])
-        for side in (PREDICTED_POSITIVE, PREDICTED_NEGATIVE):
-            if (mask & side).any():
-                weight, squares = self.sum(side), self.sum(side, Measure.WEIGHT_2)
-                everyone = squares.sum(axis=-1, keepdims=True) / weight.sum(axis=-1, keepdims=True)
-                heaviest = np.fmax(heaviest, np.where(weight > 0, squares / weight, everyone))
-        return heaviest
+    def side(self, mask: Bools) -> Side:
+        weights = (typical for predicted, typical in self._typical_weights if (mask & predicted).any())
+        return Side(self.sum(mask), self.sum(mask, Measure.WEIGHT_2), reduce(np.fmax, weights, np.ones(1)))
+
+    @cached_property
+    def _typical_weights(self) -> list[tuple[Bools, Floats]]:
+        """Of a row with each prediction, by [span, group]. Everyone's stands in where a group has none."""
+        found = []
+        for predicted in (PREDICTED_POSITIVE, PREDICTED_NEGATIVE):
+            weight, squares = self.sum(predicted), self.sum(predicted, Measure.WEIGHT_2)
+            everyone = squares.sum(axis=-1, keepdims=True) / weight.sum(axis=-1, keepdims=True)
+            found.append((predicted, np.where(weight > 0, squares / weight, everyone)))
+        return found
 
     def mean(self, total: Floats, squares: Floats, among: Bools, counted: Measure = Measure.WEIGHT) -> Mean:
         """The mean of a quantity, from its weighted sum and sum of squares over the cells in `among`."""

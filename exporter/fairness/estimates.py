@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,15 +40,27 @@ class Rate:
         return lower, np.where(self.value == 1, 1, (centre + spread) / (1 + pull))
 
 
-def weighted_rate(hits: Floats, misses: Floats, hits_2: Floats, misses_2: Floats, rows: Floats) -> Rate:
-    """The rate from sums of weights and of squared weights.
+class Side(NamedTuple):
+    """The hits or the misses of a weighted rate."""
 
-    The effective size is that of a plain sample with this ratio's variance. Kish's, which stands in at 0 and
-    1, would be ten times too small for a log that keeps every rare flag and a tenth of the rest.
+    weight: Floats
+    squares: Floats  # the sum of squared weights
+    heaviest: Floats  # the weight that a row on this side may have, seen or not
+
+    @property
+    def typical(self) -> Floats:
+        """With one heavy row added, since a small sample tends to have missed those."""
+        return (self.squares + self.heaviest**2) / (self.weight + self.heaviest)
+
+
+def weighted_rate(hits: Side, misses: Side, rows: Floats) -> Rate:
+    """The effective size is that of a plain sample with this ratio's variance.
+
+    Kish's would be ten times too small for a log that keeps every rare flag and a tenth of the rest.
     """
-    total = hits + misses
-    size = hits * misses * total**2 / (misses**2 * hits_2 + hits**2 * misses_2)
-    return Rate(hits / total, np.where(hits * misses > 0, size, total**2 / (hits_2 + misses_2)), rows, total)
+    total = hits.weight + misses.weight
+    value = hits.weight / total
+    return Rate(value, total / ((1 - value) * hits.typical + value * misses.typical), rows, total)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from exporter.fairness import cube
 from exporter.fairness.cube import LABELLED, PREDICTED, PREDICTED_NEGATIVE, PREDICTED_POSITIVE
-from exporter.fairness.estimates import Derived, Mean, Rate, weighted_rate
+from exporter.fairness.estimates import Derived, Mean, Rate, Side, weighted_rate
 from exporter.fairness.pairs import StratifiedRatio
 from exporter.fairness.panel import View
 from exporter.fairness.spec import Need
@@ -18,12 +18,10 @@ def outcome_coverage(view: View) -> Rate:
 
 
 def group_share(view: View) -> Rate:
-    rows, weight, squares = (
-        view.recent.sum(PREDICTED, m) for m in (Measure.ROWS, Measure.WEIGHT, Measure.WEIGHT_2)
-    )
-    others, other_squares = (sums.sum(axis=-1, keepdims=True) - sums for sums in (weight, squares))
-    everyone = np.broadcast_to(rows.sum(axis=-1, keepdims=True), rows.shape)
-    return weighted_rate(weight, others, squares, other_squares, everyone)
+    own, everyone = view.recent.side(PREDICTED), view.recent.pooled().side(PREDICTED)
+    others = Side(everyone.weight - own.weight, everyone.squares - own.squares, everyone.heaviest)
+    rows = view.recent.rows(PREDICTED).sum(axis=-1, keepdims=True)
+    return weighted_rate(own, others, np.broadcast_to(rows, own.weight.shape))
 
 
 def selection_rate(view: View) -> Rate:
@@ -133,9 +131,7 @@ def calibration_error(view: View) -> Mean:
     positives = counts.sum(positive, Measure.SCORED)
     # Within [0, 1] no score is smaller than its square.
     error = np.where(squares <= score * (1 + 1e-6), score - positives, np.nan)
-    return counts.mean(
-        error, squares - 2 * counts.sum(positive, Measure.SCORE) + positives, LABELLED, Measure.SCORED
-    )
+    return counts.mean(error, squares - 2 * counts.sum(positive, Measure.SCORE) + positives, LABELLED, Measure.SCORED)
 
 
 def favoring_calibration(view: View) -> Mean:
@@ -143,9 +139,7 @@ def favoring_calibration(view: View) -> Mean:
 
 
 def _error(view: View, total: Measure, squares: Measure) -> Mean:
-    return view.labelled.mean(
-        view.labelled.sum(LABELLED, total), view.labelled.sum(LABELLED, squares), LABELLED
-    )
+    return view.labelled.mean(view.labelled.sum(LABELLED, total), view.labelled.sum(LABELLED, squares), LABELLED)
 
 
 def mean_error(view: View) -> Mean:
@@ -173,9 +167,7 @@ def override_rate(view: View) -> Rate:
 
 
 def error_pass_through_rate(view: View) -> Rate:
-    return view.stand_in(view.cube(Kind.DECISIONS, matured=True)).rate(
-        ~cube.OVERRIDDEN, cube.DECIDED & cube.WRONG
-    )
+    return view.stand_in(view.cube(Kind.DECISIONS, matured=True)).rate(~cube.OVERRIDDEN, cube.DECIDED & cube.WRONG)
 
 
 def favorable_decision_rate(view: View) -> Rate:
@@ -223,10 +215,6 @@ def conditional_demographic_disparity(view: View) -> Mean:
         variances.append(smoothed * (1 - smoothed) / effective)
         size = size * (total > 0)
     weights = size / size.sum(axis=0)
-    value = np.where(
-        known & (size.sum(axis=0) > 0), np.nansum(weights * (shares[0] - shares[1]), axis=0), np.nan
-    )
+    value = np.where(known & (size.sum(axis=0) > 0), np.nansum(weights * (shares[0] - shares[1]), axis=0), np.nan)
     rows = (strata.rows(PREDICTED) * (size > 0)).sum(axis=0)
-    return Mean(
-        value, np.nansum(weights**2 * sum(variances), axis=0), np.full_like(value, np.inf), rows, rows
-    )
+    return Mean(value, np.nansum(weights**2 * sum(variances), axis=0), np.full_like(value, np.inf), rows, rows)

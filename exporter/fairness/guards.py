@@ -39,18 +39,16 @@ def _too_many(unusable: Floats, usable: Floats) -> Bools:
     return unusable > MAX_UNUSABLE * (unusable + usable) + 1e-9
 
 
-def _coverage(matured: Cube) -> tuple[Floats, Floats]:
+def _known_and_all(matured: Cube) -> tuple[Floats, Floats]:
     """[span, group, prediction]: the rows with an outcome, and all rows."""
     sides = (cube.PREDICTED_POSITIVE, cube.PREDICTED_NEGATIVE)
-    known, rows = (
-        np.stack([matured.rows(side & among) for side in sides], -1) for among in (cube.LABELLED, cube.ANY)
-    )
+    known, rows = (np.stack([matured.rows(side & among) for side in sides], -1) for among in (cube.LABELLED, cube.ANY))
     return known, rows
 
 
 def _uneven_coverage(matured: Cube) -> Bools:
     """Where one prediction gets an outcome significantly less than 0.8 times as often as the other."""
-    known, rows = _coverage(matured)
+    known, rows = _known_and_all(matured)
     z = np.array([z_score(SELECTIVE_TAIL / rows.shape[1])])
 
     def uneven(known: Floats, rows: Floats) -> Bools:
@@ -100,25 +98,19 @@ class Guards:
         if reads is Reads.OUTCOME_COUNT:
             return why
         labelled = matured.rows(cube.LABELLED)
-        unusable = self._unusable_predictions(matured) | _too_many(
-            matured.rows(cube.BADLY_LABELLED), labelled
-        )
+        unusable = self._unusable_predictions(matured) | _too_many(matured.rows(cube.BADLY_LABELLED), labelled)
         why = because(because(why, unusable, Reason.UNUSABLE_ROWS), labelled == 0, Reason.NO_OUTCOMES)
         if view.spec.multiclass and not view.panel.scope.class_:
             return because(why, self._selective_by_class, Reason.SELECTIVE_OUTCOMES)
         if Need.BINARY not in view.panel.provides:
             return why
-        refused = (
-            Reads.OUTCOMES_OF_NEGATIVE if view.spec.positive_is_favorable else Reads.OUTCOMES_OF_POSITIVE
-        )
+        refused = Reads.OUTCOMES_OF_NEGATIVE if view.spec.positive_is_favorable else Reads.OUTCOMES_OF_POSITIVE
         if reads in (Reads.OUTCOMES, refused):
             if not view.spec.observed_always:
                 sampled = view.spec.representative and matured.rows(cube.LABELLED & view.unfavorable) > 0
                 why = because(why, np.logical_not(sampled), Reason.OUTCOMES_NOT_OBSERVED)
             why = because(why, self.outcomes_follow_predictions, Reason.OUTCOMES_FOLLOW_PREDICTIONS)
-        if reads is Reads.OUTCOMES:
-            why = because(why, self.selective_outcomes, Reason.SELECTIVE_OUTCOMES)
-        return why
+        return self._for_both_predictions(why) if reads is Reads.OUTCOMES else why
 
     @staticmethod
     def _unusable_predictions(counts: Cube) -> Bools:
@@ -126,11 +118,24 @@ class Guards:
 
     @cached_property
     def selective_outcomes(self) -> Bools:
-        known, rows = _coverage(self._view.matured)
-        # With no outcome for one prediction a true positive rate is 0 or 1, however few the rows.
-        unseen: Bools = ((rows > 0) & (known == 0)).any(axis=-1)
+        if not self._view.spec.representative:
+            return _uneven_coverage(self._view.matured)
         # Weights make up for thin coverage, but not for none.
-        return unseen if self._view.spec.representative else unseen | _uneven_coverage(self._view.matured)
+        known, rows = self._coverage
+        unseen: Bools = ((known == 0) & (rows >= MIN_UNIFORM_OUTCOMES)).any(axis=-1)
+        return unseen
+
+    @cached_property
+    def _coverage(self) -> tuple[Floats, Floats]:
+        return _known_and_all(self._view.matured)
+
+    def _for_both_predictions(self, why: Reasons) -> Reasons:
+        spec, (known, rows) = self._view.spec, self._coverage
+        why = because(why, self.selective_outcomes, Reason.SELECTIVE_OUTCOMES)
+        # With no outcome for one prediction a true positive rate is 0 or 1, even where that may be chance.
+        why = because(why, ((known == 0) & (rows > 0)).any(axis=-1), Reason.NO_OUTCOMES)
+        few_for_many = (known < np.minimum(spec.min_group_size, rows / 2)).any(axis=-1)
+        return because(why, few_for_many & spec.representative, Reason.SMALL_GROUP)
 
     @cached_property
     def _selective_by_class(self) -> Bools:

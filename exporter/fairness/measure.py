@@ -52,9 +52,7 @@ def metrics_of(panel: Panel) -> list[GroupMetric]:
 
 
 @np.errstate(all="ignore")  # what is undefined comes out as NaN, and is given a reason
-def measure(
-    counts: Counts, spec: Spec, windows: Sequence[Window], only: Container[str] = CATALOGUE
-) -> list[Table]:
+def measure(counts: Counts, spec: Spec, windows: Sequence[Window], only: Container[str] = CATALOGUE) -> list[Table]:
     tables = []
     for panel in panels(counts, spec):
         view = View(panel, over_windows(windows))
@@ -62,9 +60,7 @@ def measure(
         readings = {m.name: m.read(view, guards) for m in metrics_of(panel) if m.name in only}
         tables.append(Table(panel.scope, panel.groups, readings, panel))
     if counts.profile:
-        metrics = [
-            m for m in CATALOGUE.values() if isinstance(m, SpreadMetric) and _wanted(m, spec, spec.provides)
-        ]
+        metrics = [m for m in CATALOGUE.values() if isinstance(m, SpreadMetric) and _wanted(m, spec, spec.provides)]
         tables += [
             Table(spread.scope, ("",), readings)
             for spread in spreads(counts, counts.profile, spec, windows)
@@ -73,9 +69,7 @@ def measure(
     return tables
 
 
-def withheld(
-    counts: Counts, spec: Spec, windows: Sequence[Window], tables: Sequence[Table]
-) -> Iterator[Withheld]:
+def withheld(counts: Counts, spec: Spec, windows: Sequence[Window], tables: Sequence[Table]) -> Iterator[Withheld]:
     """Each reason why numbers are absent, once for each window and group."""
     for table in tables:
         seen = np.zeros((len(windows), len(table.groups), len(Reason)), dtype=bool)
@@ -114,9 +108,7 @@ def unusable_rows(counts: Counts, spec: Spec, window: Window) -> dict[str, float
     by_outcome: dict[str | int, str] = {UNLISTED: "unlisted_label", CONFLICT: "conflicting_outcomes"}
     needs = {"invalid_sample_rate": Need.SAMPLE_RATE, "unlisted_decision": Need.DECISION}
     needs |= dict.fromkeys(by_outcome.values(), Need.OUTCOMES)
-    rows = {
-        reason: 0.0 for reason in UNUSABLE_REASONS if reason not in needs or needs[reason] in spec.provides
-    }
+    rows = {reason: 0.0 for reason in UNUSABLE_REASONS if reason not in needs or needs[reason] in spec.provides}
     for (tally, _), sheet in counts.sheets.items():
         if tally.attribute:
             continue
@@ -126,9 +118,7 @@ def unusable_rows(counts: Counts, spec: Spec, window: Window) -> dict[str, float
                 reason = "unlisted_decision" if cell.level == UNLISTED else None
             else:
                 reason = (
-                    (by_prediction.get(cell.prediction) or by_outcome.get(cell.outcome))
-                    if tally == TOTAL
-                    else None
+                    (by_prediction.get(cell.prediction) or by_outcome.get(cell.outcome)) if tally == TOTAL else None
                 )
             if reason:
                 rows[reason] += number

@@ -74,9 +74,7 @@ class Statistic(GroupMetric):
             why = np.where(why == Reason.NOT_PRESENT, Reason.NONE, why).astype(np.int8)
             why = because(why, ~self.applies(view) | (estimate.rows == 0), Reason.NOT_PRESENT)
         value = estimate.value
-        why = sized(
-            because(why, ~np.isfinite(value), Reason.UNDEFINED), estimate.rows, view.spec.min_group_size
-        )
+        why = sized(because(why, ~np.isfinite(value), Reason.UNDEFINED), estimate.rows, view.spec.min_group_size)
         groups = max(1, int(view.panel.real.sum()))
         return Reading(
             exact(value),
@@ -99,9 +97,7 @@ class Comparison(GroupMetric):
     form: Form
     of: tuple[Formula, ...]
     less_is_better: bool = False
-    pairs: Callable[[View], Pairs] | None = (
-        None  # where each pair has its own formula, and `of` only shows trends
-    )
+    pairs: Callable[[View], Pairs] | None = None  # where each pair has its own formula, and `of` only shows trends
     best_by: Formula | None = None  # picks the default reference, where the compared number should not
     interval: bool = True
 
@@ -144,7 +140,10 @@ class Comparison(GroupMetric):
         against = _Against(self, eligible, reference if self.has_fixed_reference(view.panel) else None)
         value = np.where(why == 0, reduce(np.maximum, map(against.value, parts)), np.nan)
         why = because(why, ~np.isfinite(value), Reason.UNDEFINED)
-        return Reading(exact(value), why, partial(against.bounds, parts), reference, parts[0].rows)
+        bounds = partial(against.bounds, parts)
+        if self.best_by and view.panel.attribute.reference is None:
+            bounds = partial(against.bounds_of_contenders, parts[0], self.best_by(view))
+        return Reading(exact(value), why, bounds, reference, parts[0].rows)
 
     def _reference(self, view: View, pairs: Pairs, eligible: Bools) -> Ints:
         """Each span's reference, or -1."""
@@ -180,6 +179,17 @@ class _Against:
     def value(self, pairs: Pairs) -> Floats:
         value = self._reduce(pairs.value)
         return np.abs(value) if self.metric.form is Form.DISTANCE else value
+
+    def bounds_of_contenders(self, pairs: Pairs, merit: Estimate, tail: float, together: bool) -> Bounds:
+        """Where another number picks the reference, the bounds cover every group that might be best on it."""
+        others = np.maximum(self.eligible.sum(axis=1) - 1, 1).tolist()
+        z = np.array([[z_score(tail / number if together else tail)] for number in others])
+        least, most = merit.bounds(z)
+        contends = self.eligible & (most >= np.where(self.eligible, least, -np.inf).max(axis=1, keepdims=True))
+        itself = np.eye(self.eligible.shape[1], dtype=bool)
+        lower, upper = (np.where(itself, self.metric.parity, side) for side in (pairs.lower(z), pairs.upper(z)))
+        among = contends[:, None, :]
+        return lower.min(axis=-1, where=among, initial=np.inf), upper.max(axis=-1, where=among, initial=-np.inf)
 
     def bounds(self, parts: list[Pairs], tail: float, together: bool) -> Bounds:
         """The best of many is partly luck, so the bound on the fair side is widened for the choice."""

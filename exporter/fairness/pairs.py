@@ -63,9 +63,7 @@ class Ratio(OfEstimate):
     def lower(self, z: Floats) -> Floats:
         lower, upper = self.estimate.bounds(z)
         level = self.level
-        return _mover_floor(
-            level[..., :, None], lower[..., :, None], level[..., None, :], upper[..., None, :]
-        )
+        return _mover_floor(level[..., :, None], lower[..., :, None], level[..., None, :], upper[..., None, :])
 
     def upper(self, z: Floats) -> Floats:
         return 1 / self.lower(z).swapaxes(-1, -2)
@@ -86,9 +84,7 @@ class Gap(OfEstimate):
 
     def _margin(self, z: Floats) -> Floats:
         lower, upper = self.estimate.bounds(z)
-        return self._oriented(
-            np.hypot((self.level - lower)[..., None, :], (upper - self.level)[..., :, None])
-        )
+        return self._oriented(np.hypot((self.level - lower)[..., None, :], (upper - self.level)[..., :, None]))
 
     def lower(self, z: Floats) -> Floats:
         return self.value - self._margin(z)

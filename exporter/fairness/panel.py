@@ -19,9 +19,7 @@ Summer = Callable[[Sheet, bool], Floats]
 
 
 def over_windows(windows: Sequence[Window]) -> Summer:
-    return lambda sheet, matured: np.stack(
-        [sheet.total(*w.matured if matured else w.recent) for w in windows]
-    )
+    return lambda sheet, matured: np.stack([sheet.total(*w.matured if matured else w.recent) for w in windows])
 
 
 def _state(code: str | int, positive: bool = True) -> int:
@@ -76,9 +74,7 @@ class Panel:
 
     def _states(self, cell: Cell) -> tuple[int, int]:
         if name := self.scope.class_:
-            return _state(cell.prediction, cell.prediction == name), _state(
-                cell.outcome, cell.outcome == name
-            )
+            return _state(cell.prediction, cell.prediction == name), _state(cell.outcome, cell.outcome == name)
         # Over all classes at once, a prediction is positive, and so is an outcome that matches it.
         return _state(cell.prediction), _state(cell.outcome, cell.outcome == cell.prediction)
 
@@ -94,9 +90,7 @@ class Panel:
             if kind is Kind.DECISIONS:
                 level = {code: _state(code) for code in level}
             group = {name: index for index, name in enumerate(self.groups)}
-            places = [
-                (group[self._served_as[c.group]], 0, level[c.level], *self._states(c)) for c in sheet.cells
-            ]
+            places = [(group[self._served_as[c.group]], 0, level[c.level], *self._states(c)) for c in sheet.cells]
             shape = len(group), len(self.spec.measures), depth, STATES, STATES
             first = np.ravel_multi_index(tuple(np.array(places, dtype=int).reshape(-1, len(shape)).T), shape)
             self._layouts[kind] = shape, np.add.outer(first, np.arange(shape[1]) * depth * STATES**2)
@@ -104,9 +98,7 @@ class Panel:
 
     def cube(self, kind: Kind, summer: Summer, *, matured: bool) -> Cube:
         measures = self.spec.measures
-        sheet = self.sheet(kind) or Sheet(
-            (), np.empty(0, int), np.empty(0, np.int32), np.empty((0, len(measures)))
-        )
+        sheet = self.sheet(kind) or Sheet((), np.empty(0, int), np.empty(0, np.int32), np.empty((0, len(measures))))
         shape, places = self._layout(kind, sheet)
         sums, size = summer(sheet, matured), prod(shape)
         index = np.add.outer(np.arange(len(sums)) * size, places)
@@ -116,9 +108,7 @@ class Panel:
 
 def _classes(counts: Counts, segment: str) -> list[str]:
     cells = counts.sheets[TOTAL, segment].cells
-    return sorted(
-        {name for cell in cells for name in (cell.prediction, cell.outcome) if isinstance(name, str)}
-    )
+    return sorted({name for cell in cells for name in (cell.prediction, cell.outcome) if isinstance(name, str)})
 
 
 def panels(counts: Counts, spec: Spec) -> Iterator[Panel]:

@@ -43,7 +43,7 @@ EXPLANATIONS = {
     Reason.UNDEFINED: "The number would divide by zero.",
     Reason.NO_REFERENCE: "The reference is absent or withheld, or there is no other group to compare with.",
     Reason.NOT_COMPARED: "(missing) and (rare) are counted, and never compared.",
-    Reason.NO_OUTCOMES: "No prediction in the matured window has an outcome.",
+    Reason.NO_OUTCOMES: "No matured prediction has an outcome, or none of one kind has.",
     Reason.OUTCOMES_NOT_OBSERVED: "The config says that unfavorable predictions never get an outcome.",
     Reason.UNUSABLE_ROWS: "Over 10% of the group's predictions, labels or decisions are unusable.",
     Reason.SELECTIVE_OUTCOMES: "One prediction gets an outcome far less often than the other.",

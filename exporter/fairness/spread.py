@@ -66,19 +66,14 @@ class SpreadMetric(Metric):
         return Reading(exact(value), sized(why, rows, spec.min_group_size), rows=rows)
 
 
-def _spread(
-    scope: Scope, spec: Spec, sheet: Sheet, spans: list[tuple[int, int]], baseline: Sheet | None
-) -> Spread:
+def _spread(scope: Scope, spec: Spec, sheet: Sheet, spans: list[tuple[int, int]], baseline: Sheet | None) -> Spread:
     sides = [(sheet, np.stack([sheet.total(*span) for span in spans]))]
     if baseline:
         sides.append((baseline, baseline.total(0, 1)[None]))
     groups: dict[str, int] = {}
     levels: dict[str | int, int] = {}
     places = [
-        [
-            (groups.setdefault(c.group, len(groups)), levels.setdefault(c.level, len(levels)))
-            for c in side.cells
-        ]
+        [(groups.setdefault(c.group, len(groups)), levels.setdefault(c.level, len(levels))) for c in side.cells]
         for side, _ in sides
     ]
     dense = np.zeros((len(groups), len(levels), len(spans) + 1, len(spec.measures)))

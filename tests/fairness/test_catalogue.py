@@ -55,11 +55,7 @@ def setting(seed):
 
 def values_of(table):
     return {
-        name: {
-            group: value
-            for group, value in zip(table.groups, reading.value[0], strict=True)
-            if value == value
-        }
+        name: {group: value for group, value in zip(table.groups, reading.value[0], strict=True) if value == value}
         for name, reading in table.readings.items()
     }
 
@@ -67,7 +63,8 @@ def values_of(table):
 def assert_agrees(table, expected):
     """Equal in value and in where they are defined. Returns the metrics that had a value."""
     # A guard also takes a group out of the running for reference, which the other libraries cannot know.
-    guarded = {name for name, r in table.readings.items() if (r.why == Reason.SELECTIVE_OUTCOMES).any()}
+    reasons = Reason.SELECTIVE_OUTCOMES, Reason.NO_OUTCOMES
+    guarded = {name for name, reading in table.readings.items() if np.isin(reading.why, reasons).any()}
     found = {name: values for name, values in values_of(table).items() if name not in guarded}
     for name, values in found.items():
         assert values == pytest.approx(expected[name], rel=1e-9, abs=1e-10), name
@@ -85,9 +82,7 @@ def check_binary(seed):
     columns = {"score": "score", "decision": "decision", **sampling}
     model = reporting_all(configured(columns, outcomes=OUTCOMES, control="stratum", **keys))
     (table,) = assessed(counted(rows, model), model).tables
-    expected = oracle.binary_metrics(
-        rows, favorable=keys["favorable"], reference=reference, population=POPULATION
-    )
+    expected = oracle.binary_metrics(rows, favorable=keys["favorable"], reference=reference, population=POPULATION)
     return assert_agrees(table, expected)
 
 
@@ -97,9 +92,7 @@ def check_regression(seed):
     rows["outcome"] = sometimes_unknown(rng, rows.prediction - rng.lognormal(1, 1, len(rows)) + 4)
     model = reporting_all(configured(sampling, task="regression", outcomes=NUMBERS, **keys))
     (table,) = assessed(counted(rows, model), model).tables
-    return assert_agrees(
-        table, oracle.regression_metrics(rows, favorable=keys["favorable"], reference=reference)
-    )
+    return assert_agrees(table, oracle.regression_metrics(rows, favorable=keys["favorable"], reference=reference))
 
 
 def check_spreads(seed):
@@ -113,9 +106,7 @@ def check_spreads(seed):
     def tallied(rows, *scopes):
         columns = {"g": {"group": rows.group}, "f": {"level": rows.value}, "": {}}
         ones = np.zeros(len(rows), int), np.ones((len(rows), 1))
-        return {
-            (Tally(Kind.FEATURE, g, f), ""): sheet_from(columns[g] | columns[f], *ones) for g, f in scopes
-        }
+        return {(Tally(Kind.FEATURE, g, f), ""): sheet_from(columns[g] | columns[f], *ones) for g, f in scopes}
 
     profile = Profile(
         0,
@@ -190,9 +181,7 @@ def test_intervals_of_rates_and_gaps_are_wilsons_and_newcombes(favored):
     model = configured(attributes={"g": {"reference": "b"}})
     rows = yes_and_no(("a", "", favored, 40), ("b", "", 55, 90))
     readings = assessed(counted(rows, model), model).tables[0].readings
-    rate, gap = (
-        np.array(readings[n].interval())[:, 0, 0] for n in ("favorable_rate", "demographic_parity_gap")
-    )
+    rate, gap = (np.array(readings[n].interval())[:, 0, 0] for n in ("favorable_rate", "demographic_parity_gap"))
     assert rate == pytest.approx(proportion_confint(favored, 40, method="wilson"))
     assert gap == pytest.approx(confint_proportions_2indep(55, 90, favored, 40, method="newcomb"))
 
@@ -205,9 +194,7 @@ def test_the_interval_of_a_mean_is_students():
 
 
 def test_on_simpsons_paradox_only_the_plain_ratio_is_past_the_limit():
-    rows = yes_and_no(
-        ("a", "easy", 640, 800), ("a", "hard", 40, 200), ("b", "easy", 164, 200), ("b", "hard", 168, 800)
-    )
+    rows = yes_and_no(("a", "easy", 640, 800), ("a", "hard", 40, 200), ("b", "easy", 164, 200), ("b", "hard", 168, 800))
     rules = [{"metric": name, "min": 0.8} for name in ("disparate_impact", "conditional_disparate_impact")]
     model = configured(control="stratum", rules=rules)
     snapshot = assessed(counted(rows, model), model)

@@ -1,0 +1,43 @@
+"""Quick versions of the simulations in benchmarks/alarms/intervals.py."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.alarms import intervals
+from benchmarks.alarms.rows import counted
+from benchmarks.alarms.world import OUTCOMES, assessed, configured, group_name
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("groups", [2, 10, 30])
+def test_intervals_cover_and_a_fair_model_is_seldom_found_unfair(groups, named):
+    rng, reference = np.random.default_rng(0), group_name(groups - 1) if named else None
+    for fair in (True, False):
+        coverage = intervals.coverage(rng, groups, reference, 6000 // groups, fair=fair)
+        assert {"disparate_impact", "accuracy_gap"} <= set(coverage)
+        assert min(coverage.values()) >= 0.93
+    assert intervals.significant_findings(rng, groups, reference, 300) <= 0.05
+
+
+def test_a_sampled_log_gives_the_full_logs_metrics_within_its_intervals():
+    """Every flag is kept, and a tenth of the rest."""
+    rng, size = np.random.default_rng(0), 60_000
+    rows = pd.DataFrame({"group": rng.choice(["a", "b"], size), "outcome": (rng.random(size) < 0.02).astype(int)})
+    flag_rate = np.where(rows.outcome, 0.5, np.where(rows.group == "a", 0.012, 0.004))
+    rows["prediction"] = (rng.random(size) < flag_rate).astype(int)
+    rows["weight"] = np.where(rows.prediction, 1, 10)
+    keys = {"favorable": "negative", "outcomes": OUTCOMES, "attributes": {"g": {"reference": "b"}}}
+    plain, sampled = configured(**keys), configured({"sample_rate": {1: 1, 0: 0.1}}, **keys)
+    truth = assessed(counted(rows.drop(columns="weight"), plain), plain).tables[0].readings
+    inside = {name: [] for name, reading in truth.items() if reading.bounds}
+    for _ in range(40):
+        log = rows[rng.random(size) < 1 / rows.weight]
+        found = assessed(counted(log, sampled), sampled).tables[0].readings
+        for name, hits in inside.items():
+            lower, upper = found[name].interval()
+            hits.append(lower[0, 0] <= truth[name].value[0, 0] <= upper[0, 0])
+    assert len(inside) > 15
+    assert {name for name, hits in inside.items() if np.mean(hits) < 0.87} == set()
+    unweighted = assessed(counted(log.drop(columns="weight"), plain), plain).tables[0].readings
+    assert unweighted["selection_rate"].value[0, 0] > 5 * truth["selection_rate"].value[0, 0]
