@@ -118,7 +118,7 @@ def episode_ends(rng: Generator, traffic: Traffic) -> tuple[int, int, float]:
 
 
 def clearing(rng: Generator, scale: float) -> Section:
-    count, rows = runs(10, scale), []
+    count, rows = runs(8, scale), []
     for traffic in TRAFFIC[1:]:
         episodes, early, delays = zip(*(episode_ends(rng, traffic) for _ in range(count)), strict=True)
         name = f"{traffic.smallest:.0%}, {traffic.per_day:,.0f}"

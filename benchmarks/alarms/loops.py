@@ -117,7 +117,7 @@ def loops(rng: Generator, scale: float) -> Section:
     }
     rows = []
     for name, loop in LOOPS.items():
-        count = runs(80 if loop == Loop() else 30, scale)
+        count = runs(100 if loop == Loop() else 20, scale)
         worlds = [simulate(rng, loop) for _ in range(count)]
         seen = Counter(signal for counts in worlds for signal in raised(counts))
         first, last = np.median([first_and_last_impact(counts) for counts in worlds], axis=0)

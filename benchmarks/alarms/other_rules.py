@@ -147,16 +147,7 @@ CASES = {
 
 
 def other_rules(rng: Generator, scale: float) -> Section:
-    each, few = runs(20, scale), runs(3, scale)
-    rows = [
-        [
-            name,
-            *(f"{case.rate(rng, times, n):.1%}" for times, n in ((0.5, each // 2 + 1), (1, each), (3, few))),
-        ]
-        for name, case in CASES.items()
-    ]
-    sizes = [n * len(GRID) for n in (each // 2 + 1, each, few)]
-    header = [
-        f"{name} ({n} runs)" for name, n in zip(("Halfway", "At the limit", "Three times as far"), sizes, strict=True)
-    ]
+    each, few = runs(25, scale), runs(3, scale)
+    rows = [[name, f"{case.rate(rng, 1, each):.1%}", f"{case.rate(rng, 3, few):.0%}"] for name, case in CASES.items()]
+    header = [f"At the limit, {each * len(GRID)} runs", f"Three times as far from parity, {few * len(GRID)} runs"]
     return Section("Breaches of other rules in 60 days from a cold start", ["Rule", *header], rows)

@@ -32,7 +32,8 @@ class _ByVersion(View):
         sheet, levels = panel.sheet(Kind.VERSIONS), panel.levels(Kind.VERSIONS)
         assert sheet is not None
         part = sheet.between(*window.recent)
-        level = np.array([levels.index(cell.level) for cell in sheet.cells])[sheet.cell[part]]
+        place = {version: index for index, version in enumerate(levels)}
+        level = np.array([place[cell.level] for cell in sheet.cells])[sheet.cell[part]]
         first, last = np.full(len(levels), window.recent[1]), np.full(len(levels), window.recent[0] - 1)
         np.minimum.at(first, level, sheet.bucket[part])
         np.maximum.at(last, level, sheet.bucket[part])

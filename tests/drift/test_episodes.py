@@ -19,7 +19,7 @@ MODEL = configured(windows=["2d"])
 RULE = {"metric": "disparate_impact", "min": 0.8}
 
 
-def hours(*stages, rows=500):
+def hours(*stages, rows=1000):
     """From (hours, each group's favorable rate), where None means no rows."""
     rates = np.concatenate([np.tile(np.array(levels, dtype=float), (n, 1)) for n, *levels in stages])
     return counts_of(yes_no(np.rint(np.nan_to_num(rates) * rows), rows * ~np.isnan(rates)))
@@ -47,7 +47,7 @@ def test_an_episode_holds_its_evidence():
     (episode,) = alarms.open
     assert snapshot.breaches == alarms.open
     assert episode.subject.labels == {"metric": "disparate_impact", "window": "2d", "attribute": "g", "group": "g00"}
-    assert (episode.reference, episode.value, episode.rows, episode.side) == ("g01", 0.4, 1500, "min")
+    assert (episode.reference, episode.value, episode.rows, episode.side) == ("g01", 0.4, 3000, "min")
     assert (episode.started, episode.evidence_from) == (13 * HOUR, 12 * HOUR)
 
 
@@ -68,7 +68,7 @@ def test_recovering_against_one_reference_is_not_enough_while_another_stays_ahea
 
 
 def test_a_tiny_group_does_not_keep_it_from_clearing():
-    rows = np.array([500, 500, 1])
+    rows = np.array([1000, 1000, 1])
     rates = np.array([[0.2, 0.5, 0]] * 20 + [[0.5, 0.5, 0]] * 20)
     rates[::2, 2] = 1
     counts = counts_of(yes_no(rates * rows, np.tile(rows, (40, 1))))

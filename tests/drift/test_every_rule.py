@@ -17,6 +17,7 @@ from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.metric import Comparison, Statistic
 from exporter.fairness.spec import Need, Scope
 from exporter.tallies import Kind, Tally
+from exporter.values import MISSING
 
 SIZE, HOURS = 60_000, 24
 NUMBERS = {"label": "label", "matures_after": "0s"}
@@ -103,3 +104,35 @@ def test_a_metric_without_an_interval_breaches_on_its_estimate():
         model = configured(windows=["1d"], baseline={"since": "1960-01-01", "until": "1961-01-01"}, rules=rules)
         episodes = breached(replace(counted(rows, model), profile=profile), model, *model.rules, look=1)
         assert [(episode.value, episode.rows) for episode in episodes.values()] == expected
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_sparse_and_one_sided_counts_give_alarms_that_can_be_stored(seed):
+    rng = np.random.default_rng(seed)
+    size, regression = rng.choice([1, 5, 60, 600]), seed % 4 == 3
+
+    def lopsided(*values):
+        return rng.choice(values, size, p=rng.dirichlet([0.3] * len(values)))
+
+    rows = pd.DataFrame({"group": lopsided("a", "b", "c", MISSING), "bucket": rng.integers(0, 40, size)})
+    rows = rows.assign(prediction=lopsided(0, 1), outcome=lopsided(0, 1, np.nan), decision=lopsided(0, 1, np.nan))
+    rows = rows.assign(score=lopsided(0, 1, np.nan), stratum=lopsided("x", "y"), version=lopsided("1", "2", MISSING))
+    columns = {"sample_rate": "rate"} if seed % 2 else {}
+    rows["weight"] = lopsided(1, 50) if columns else 1
+    keys = {"windows": ["1h", "30h"], "min_group_size": 1, "rules": []}
+    keys["attributes"] = {"g": {"reference": "a" if seed % 3 else None, "population": {"a": 0.5, "z": 0.1}}}
+    if regression:
+        model = configured(columns, task="regression", outcomes=NUMBERS, **keys)
+    else:
+        columns |= {name: name for name in ("score", "decision", "version")}
+        model = configured(columns, outcomes=OUTCOMES | {"representative": seed % 5 == 0}, control="stratum", **keys)
+    rules = tuple(
+        Rule(metric=name, window=window, attributes=("g",), min=0.3, max=0.6, confirm=window == "30h")
+        for name, metric in CATALOGUE.items()
+        for window in model.spec.windows
+        if isinstance(metric, Comparison | Statistic)
+    )
+    adapter = TypeAdapter(Alarms)
+    for _, snapshot, alarms in watch(counted(rows, model), replace(reporting_all(model), rules=rules), range(0, 80, 9)):
+        assert adapter.validate_json(adapter.dump_json(alarms)) == alarms
+        assert np.isfinite([gauge.value for gauge in snapshot.signals]).all()

@@ -8,6 +8,7 @@ from benchmarks.alarms.looks import first_breach
 from benchmarks.alarms.report import share
 from benchmarks.alarms.world import MONTH, Traffic, watch
 from exporter.drift.alarms import Alarms
+from exporter.durations import HOUR
 
 GRID = [Traffic(2, 0.02, 200), Traffic(2, 0.1, 2000), Traffic(2, 0.4, 20000), Traffic(5, 0.1, 2000)]
 
@@ -24,7 +25,8 @@ def every_look(counts, model, looks):
 @pytest.mark.parametrize("condition", false_alarms.CONDITIONS)
 def test_skipping_looks_finds_the_same_first_breach_as_evaluating_each(rng, condition):
     world, model, *_ = false_alarms.CONDITIONS[condition]
-    counts, looks = world(rng, Traffic(3, 0.2, 4000), 0.6), range(1, 150)
+    counts = world(rng, Traffic(3, 0.2, 4000), 0.5)
+    looks = range(1, 150 * HOUR // counts.width)
     assert first_breach(counts, model, looks) == every_look(counts, model, looks) is not None
 
 
