@@ -18,6 +18,7 @@ from exporter.config.schema import MAX_MODELS, Config
 from exporter.drift.snapshot import Gauge
 from exporter.errors import ExporterError, StateError
 from exporter.monitor import Monitor
+from exporter.retraining import Retraining
 from exporter.source.database import Database, open_sources
 from exporter.state.database import NewerStateError, State
 from exporter.web.app import make_app
@@ -25,6 +26,7 @@ from exporter.web.auth import Users
 from exporter.web.board import Board
 from exporter.web.server import Server
 from exporter.web.tls import tls_context
+from exporter.web.trigger import TriggerRoute
 from exporter.wiring import wire_all
 
 log = logging.getLogger(__name__)
@@ -47,13 +49,17 @@ class Daemon:
         self._scheduler = BackgroundScheduler(
             timezone=UTC,
             # Threads are made on demand. There can be one for each model, so that a hung one delays no other.
-            executors={"default": ThreadPoolExecutor(2 * MAX_MODELS + 1)},
+            executors={"default": ThreadPoolExecutor(2 * MAX_MODELS + 3)},
             job_defaults={"coalesce": True, "max_instances": 1, "misfire_grace_time": None},
         )
         self._heartbeat = time.monotonic()
         self._stopping = self._reloading = False
         self._users = Users()
-        self.server = Server(make_app(self.board, self._alive, users=self._users, state=self.state), self.config.listen)
+        self._retraining = Retraining(self.state, self.board)
+        self._token: str | None = None
+        routes = [TriggerRoute(lambda: self._token, self._retraining.request)]
+        app = make_app(self.board, self._alive, routes, users=self._users, state=self.state)
+        self.server = Server(app, self.config.listen)
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT. Handlers only set a flag."""
@@ -82,12 +88,14 @@ class Daemon:
         self._note_reload(worked=True)
         self._scheduler.add_job(self._beat, "interval", seconds=1)
         self._scheduler.add_job(self._post_process, "interval", seconds=15, next_run_time=datetime.now(UTC))
+        self._scheduler.add_job(self._retraining.tick, "interval", seconds=2, next_run_time=datetime.now(UTC))
         self._scheduler.start()
         self.server.start()
         log.info("serving %d model(s) on %s", len(self.monitors), self.server.url)
 
     def stop(self) -> None:
         self._scheduler.shutdown(wait=False)
+        self._retraining.stop()
         for monitor in self.monitors.values():
             monitor.retire()
         for database in set(self._databases.values()):
@@ -115,9 +123,9 @@ class Daemon:
 
     def _apply(self, config: Config) -> None:
         """Whatever can fail comes first. A model whose settings are unchanged runs on undisturbed."""
-        tls = tls_context(config.tls_server_config)
+        tls, token = tls_context(config.tls_server_config), config.read_retrain_token()
         wired, databases = wire_all(config), open_sources(config)
-        self.server.tls = tls
+        self.server.tls, self._token = tls, token
         self._users.replace(config.basic_auth_users)
         old, retired = self.config, set(self._databases.values())
         for name in self.monitors.keys() & config.models.keys():
@@ -140,6 +148,7 @@ class Daemon:
             monitor = self.monitors[name] = Monitor(wired[name], databases[name], self.board, interval, self.state)
             monitor.restore()
             self._schedule(monitor, schedule)
+        self._retraining.follow(config, self.monitors)
 
     def _schedule(self, monitor: Monitor, schedule: str | None) -> None:
         now = datetime.now(UTC)

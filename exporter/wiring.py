@@ -11,6 +11,7 @@ from exporter.fairness.guards import Reads
 from exporter.fairness.metric import Count, GroupMetric, Metric
 from exporter.fairness.spec import AttributeSpec, Need, Spec
 from exporter.source.layout import measures_of
+from exporter.targets import target_rules
 from exporter.values import intersect
 
 
@@ -20,6 +21,7 @@ class Wired:
     model: Model
     spec: Spec
     rules: tuple[Rule, ...]
+    targets: tuple[Rule, ...] = ()  # those that retraining answers to
 
 
 def wire_all(config: Config) -> dict[str, Wired]:
@@ -58,7 +60,7 @@ def wire(name: str, model: Model) -> Wired:
                     "give min and max in one rule, or another window"
                 )
         rules.append(rule)
-    return Wired(name, model, spec, tuple(rules))
+    return Wired(name, model, spec, tuple(rules), target_rules(name, model, rules))
 
 
 def _attribute(model: Model, name: str, parts: tuple[str, ...]) -> AttributeSpec:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from exporter import __version__
-from exporter.cli import audit, backfill, check, dashboards, init, run
+from exporter.cli import audit, backfill, check, dashboards, demo, init, retrain, run
 from exporter.cli.console import ERROR, start_logging
 from exporter.errors import ExporterError
 from exporter.values import printable
@@ -21,10 +21,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(demo.demo)
 app.command()(init.init)
 app.command()(check.check)
 app.command()(run.run)
 app.command()(audit.audit)
+app.command()(retrain.retrain)
+app.command()(retrain.jobs)
 app.command()(backfill.backfill)
 app.command()(dashboards.dashboards)
 

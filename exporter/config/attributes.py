@@ -74,7 +74,7 @@ class Attribute(Grouping):
         return self
 
 
-def _by_name(value: object) -> object:
+def by_name(value: object) -> object:
     """A name, or a list of names and one-entry mappings, as a mapping of names to options."""
     if isinstance(value, dict):
         return value
@@ -84,5 +84,5 @@ def _by_name(value: object) -> object:
     return options
 
 
-Attributes = Annotated[dict[str, Attribute], BeforeValidator(_by_name)]
-Features = Annotated[dict[str, Feature], BeforeValidator(_by_name)]
+Attributes = Annotated[dict[str, Attribute], BeforeValidator(by_name)]
+Features = Annotated[dict[str, Feature], BeforeValidator(by_name)]

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from exporter.config.attributes import Attributes, Features
+from exporter.config.retrain import Retrain
 from exporter.config.tables import Outcomes, Predictions
 from exporter.config.types import (
     Column,
@@ -78,6 +79,7 @@ class Model(Section):
     max_segments: int = Field(100, ge=1, le=1000)
     export: Many[Annotated[str, Word]] = ()
     rules: Many[RuleConfig] | None = Field(None, max_length=100)
+    retrain: Retrain | None = None
 
     @property
     def groupings(self) -> dict[str, tuple[str, ...]]:

@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import Field, PlainValidator, SecretStr, model_validator
 
 from exporter.config.model import Model
+from exporter.config.retrain import Token, read_token
 from exporter.config.types import Duration, KeyedError, LocalPath, Section
 from exporter.config.web import BasicAuthUsers, TlsServerConfig
 from exporter.durations import MINUTE
@@ -40,6 +41,8 @@ class Config(Section):
     listen: Annotated[Address, PlainValidator(parse_address)] = Address("127.0.0.1", 19780)
     tls_server_config: TlsServerConfig | None = None
     basic_auth_users: BasicAuthUsers = {}
+    retrain_token: Token | None = None
+    retrain_token_file: LocalPath | None = None
     state: SecretStr = SecretStr("sqlite:///fairness-state.db")
     interval: Duration = MINUTE
     sources: dict[str, Source] = Field(min_length=1, max_length=MAX_MODELS)
@@ -60,6 +63,16 @@ class Config(Section):
 
     def interval_of(self, model: str) -> int:
         return self.models[model].interval or self.interval
+
+    def read_retrain_token(self) -> str | None:
+        token = read_token(self.retrain_token_file) if self.retrain_token_file else self.retrain_token
+        return token.get_secret_value() if token else None
+
+    @model_validator(mode="after")
+    def _one_token(self) -> Self:
+        if self.retrain_token and self.retrain_token_file:
+            raise KeyedError("retrain_token_file", "give retrain_token or retrain_token_file, not both")
+        return self
 
     @model_validator(mode="after")
     def _sources_exist(self) -> Self:

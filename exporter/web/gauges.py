@@ -38,8 +38,14 @@ HEALTH_GAUGES = {
     "build_info": "Always 1, with the version as a label.",
 }
 
+RETRAIN_GAUGES = {
+    "retrain_jobs": "Retraining jobs, by their present status.",
+    "retrain_last_job_timestamp_seconds": "When the model's newest retraining job reached its present status.",
+    "retrain_given_up": "1 while a breach has outlasted three jobs, so that no more start.",
+}
+
 METRIC_GAUGES = {name: metric.help for name, metric in CATALOGUE.items()} | {
     f"{name}_bound": f"The 95% interval of {PREFIX}{name}." for name, metric in CATALOGUE.items() if metric.interval
 }
 
-HELP = METRIC_GAUGES | ALARM_GAUGES | DATA_GAUGES | HEALTH_GAUGES
+HELP = METRIC_GAUGES | ALARM_GAUGES | DATA_GAUGES | HEALTH_GAUGES | RETRAIN_GAUGES

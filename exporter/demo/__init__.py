@@ -1,0 +1,1 @@
+"""A simulated lender, watched by the ordinary daemon."""

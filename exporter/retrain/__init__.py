@@ -1,0 +1,1 @@
+"""Retraining jobs. The daemon imports only the modules that decide on a job and watch it."""
