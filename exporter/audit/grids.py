@@ -15,7 +15,7 @@ from exporter.web.page.wording import limits, number, percent, place, round_numb
 
 Levels = dict[tuple[Scope, str, str], Level]  # of findings, by scope, group and metric
 
-_ACROSS = 5  # columns that fit a printed page
+_ACROSS = 6  # columns that fit a printed page
 LOCAL_LAW_144 = "Figures for Local Law 144"
 _LAW_METRICS = {
     "predictions": CATALOGUE["predictions"].help,

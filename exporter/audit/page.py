@@ -108,7 +108,7 @@ def _basis(audit: Audit) -> Iterator[tuple[str, str]]:
         + (f", for class {rule.class_}." if rule.class_ else ".")
         for rule in snapshot.rules
     ]
-    yield "Rules", " ".join(rules) or "None."
+    yield "Rules", "\n".join(rules) or "None."
     named = [f"{attribute.name} = {attribute.reference}" for attribute in spec.attributes if attribute.reference]
     best_off = ["the best-off group on each metric"] if len(named) < len(spec.attributes) else []
     yield "References", "Against " + "; otherwise ".join(filter(None, [", ".join(named), *best_off])) + "."
@@ -120,4 +120,4 @@ def _basis(audit: Audit) -> Iterator[tuple[str, str]]:
     left_out = [f"{rows:,} for {reason}" for reason, rows in model["unusable_rows"].items() if rows]
     yield "Rows left out", f"{', '.join(left_out) or 'None'}."
     if unjudged := [f"{title(rule['metric'])} by {rule['attribute'] or 'feature'}." for rule in model["not_judged"]]:
-        yield "Could not be judged", " ".join(unjudged)
+        yield "Could not be judged", "\n".join(unjudged)

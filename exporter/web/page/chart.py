@@ -12,6 +12,7 @@ from exporter.web.page.standing import Judgement, Level
 from exporter.web.page.wording import length, title
 
 MAX_LINES = 4
+_MAX_BANDS = 2  # more would blur into one, so then only the worst group has its band
 _COLORS = 6  # in the style sheet
 
 
@@ -23,6 +24,7 @@ class Chart:
     caption: str
     plot: Plot | None = None
     legend: tuple[tuple[str, int], ...] = ()  # each trace's group and color
+    bands: int = 0
 
 
 def chart(snapshot: Snapshot, judgement: Judgement) -> Chart:
@@ -40,11 +42,14 @@ def chart(snapshot: Snapshot, judgement: Judgement) -> Chart:
     caption = f"Each point covers {length(found.span)}"
     if verdict.reference >= 0:
         assert table.panel is not None
-        caption += f", against {table.panel.attribute.reference or 'the best-off group at the time'}"
+        caption += f", against {table.panel.attribute.reference or 'the best-off group'}"
     if len(compared) > len(groups):
         caption += f". The worst {len(groups)} of {len(compared)} groups"
+    bands = len(groups) if len(groups) <= _MAX_BANDS else 1
+    if bands < len(groups):
+        caption += f". The band is that of {table.groups[groups[0]]}"
     # A group keeps its color from chart to chart, while there are enough colors.
     colors = groups if max(judged) < _COLORS else range(len(groups))
     legend = tuple((table.groups[group], color) for group, color in zip(groups, colors, strict=True))
     breaches = [judgement.episodes[name].evidence_until for name, _ in legend if name in judgement.episodes]
-    return Chart(*heading, caption + ".", plot(found, rule, breaches), legend)
+    return Chart(*heading, caption + ".", plot(found, rule, breaches), legend, bands)

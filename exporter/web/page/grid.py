@@ -51,9 +51,9 @@ class Grid:
 
     @property
     def reasons(self) -> dict[str, str]:
-        """The explanation of each reason that the table gives."""
+        """The explanation of each reason that the table gives, but for the one that its cell spells out."""
         given = {figure.why for row in self.rows for figure in row.figures}
-        return {why.label: text for why, text in EXPLANATIONS.items() if why in given}
+        return {why.label: text for why, text in EXPLANATIONS.items() if why in given - {Reason.NOT_COMPARED}}
 
 
 def numbers(table: Table, metric: str, row: int) -> list[Number]:

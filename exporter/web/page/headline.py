@@ -75,8 +75,8 @@ def _trouble(case: Case, now: float) -> str:
     past = f"{'below' if side == 'min' else 'above'} its limit of {limit}"
     value = "withheld now" if math.isnan(case.value) else f"{number(rule.metric, case.value)} over {rule.window}"
     if episode:
-        then = "" if episode.value is None else f" at {number(rule.metric, episode.value)}"
-        return f"went {past}. That was confirmed {length(now - episode.started)} ago{then}; it is {value}."
+        then = "" if episode.value is None else f"{number(rule.metric, episode.value)} when "
+        return f"went {past}. It was {then}confirmed {length(now - episode.started)} ago, and is {value}."
     if case.level is Level.SUSPECTED:
         return f"is {value}, significantly {past}. No breach is confirmed."
     if case.level is Level.WIDENING:

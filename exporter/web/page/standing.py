@@ -45,6 +45,11 @@ class Case:
     why: Reason = Reason.NONE
     episode: Episode | None = None
 
+    @property
+    def urgency(self) -> tuple[Level, float]:
+        """Of several breaches the oldest leads, so that the page does not change its story at each reload."""
+        return self.level, -self.episode.started if self.episode else self.excess
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -58,13 +63,13 @@ class Standing:
 
     @property
     def urgency(self) -> tuple[Level, float]:
-        return self.level, self.worst.excess if self.worst else -math.inf
+        return self.level, self.worst.urgency[1] if self.worst else -math.inf
 
 
 def together(standings: Iterable[Standing]) -> Standing:
     parts = list(standings)
     cases = [part.worst for part in parts if part.worst]
-    worst = max(cases, key=lambda case: (case.level, case.excess), default=None)
+    worst = max(cases, key=lambda case: case.urgency, default=None)
     return Standing(worst, sum((part.checks for part in parts), Counter()))
 
 
