@@ -1,7 +1,7 @@
 """A lender whose model learns from its own decisions, one second at a time.
 
 Its routine refits count everyone that it refused as a bad loan. So each version takes over the last one's
-line, and adds the skew in the outcomes to it once more.
+line, and adds to it once more the skew in the outcomes and its reviewers' distrust of one district.
 """
 
 import json
@@ -27,10 +27,11 @@ from exporter.demo.files import BASELINE, DATABASE, DEPLOYED, OUTCOME_DELAY, PAS
 from exporter.demo.town import applicants
 
 RATE = 400  # applications a second
-FAIR_FOR, REFIT_EVERY = 12, 6  # seconds
+FAIR_FOR, REFIT_EVERY, _LEARNS_FROM = 10, 6, 15  # seconds
 _KEPT = 600  # seconds of rows, beside the baseline's
 _APPROVED = 0.6
 _CAUGHT, _SLIPS = 0.08, 0.01  # the shares of wrong and of right predictions that reviewers overturn
+_DISTRUST = 0.18  # the share of the eastside's approvals that they overturn besides
 _FEATURES = ["income", "debt", "district"]
 _COLUMNS = ["id", "decided_at", "community", "age", *_FEATURES, "model_version", "approved", "final_decision"]
 _SCHEMA = """
@@ -62,7 +63,7 @@ class Lender:
         self._database.executescript(_SCHEMA)
         founding = applicants(self._rng, 5000, young=False)
         self._model, self._version = _fitted(founding, founding["repaid"], by_district=False), 1
-        self._books: deque[Any] = deque(maxlen=REFIT_EVERY + OUTCOME_DELAY)  # the latest seconds' applications
+        self._books: deque[Any] = deque(maxlen=_LEARNS_FROM + OUTCOME_DELAY)  # the latest seconds' applications
         self._refit_at = float("inf")
         self._deployed = ""
 
@@ -99,6 +100,7 @@ class Lender:
         people = applicants(self._rng, RATE, young=age >= BASELINE)
         approved = self._model.predict(people[_FEATURES])
         overturned = self._rng.random(RATE) < np.where(approved == people["repaid"], _SLIPS, _CAUGHT)
+        overturned |= (approved == 1) & (people["district"] == "eastside") & (self._rng.random(RATE) < _DISTRUST)
         people = people.assign(
             id=np.arange(RATE) + age * RATE,
             decided_at=second,

@@ -41,7 +41,7 @@ def _excess(rule: Rule, value: float) -> float:
 def worst_miss(verdict: Verdict, groups: Bools) -> str:
     """Which of these groups is furthest past the limit, and by how much."""
     rule, table = verdict.rule, verdict.table
-    index = max(np.flatnonzero(groups).tolist(), key=lambda i: _excess(rule, verdict.value[i]))
+    index = max(np.flatnonzero(groups).tolist(), key=lambda i: _excess(rule, float(verdict.value[i])))
     value = float(verdict.value[index])
     more = f" (and {groups.sum() - 1} more)" if groups.sum() > 1 else ""
     return (

@@ -12,6 +12,7 @@ from exporter.retrain.order import JobError, Json, Order, Outcome
 from exporter.retrain.survey import Survey, known, survey
 from exporter.retrain.webhook import post
 from exporter.retrain.weights import balancing, configured_factors
+from exporter.source.training import Groups
 from exporter.state.jobs import Status
 
 FILE_VARIABLE = "FAIRNESS_JOB_FILE"
@@ -62,18 +63,19 @@ def _weights(order: Order) -> Json:
 
 def _balanced(found: Survey, attribute: str) -> Iterator[Json]:
     """Without the groups that are too rare to be named."""
-    cells = [(cell.group, known(cell.outcome), *sums) for cell, *sums in found.cells(attribute)]
-    cells = [cell for cell in cells if cell[1] is not None]
+    good = found.reader.mapping.favorable_code
+    names: dict[str | int | None, str] = {good: "favorable", 1 - good: "unfavorable"}
+    cells = [
+        (cell.group, names.get(label, str(label)), rows, weight)
+        for cell, rows, weight in found.cells(attribute)
+        if (label := known(cell.outcome)) is not None
+    ]
     if not cells:
         return
-    groups, labels = sorted({cell[0] for cell in cells}), sorted({cell[1] for cell in cells}, key=str)
-    rows, totals = np.zeros((2, len(groups), len(labels)))
-    for group, label, *sums in cells:
-        place = groups.index(group), labels.index(label)
-        rows[place] += sums[0]
-        totals[place] += sums[1]
-    good, factors = found.reader.mapping.favorable_code, balancing(totals)
-    for g, y in np.argwhere(rows > 0).tolist():
-        if rows[g].sum() >= found.reader.model.min_group_size:
-            name = {good: "favorable", 1 - good: "unfavorable"}.get(labels[y], labels[y])  # type: ignore[arg-type]
-            yield {"attribute": attribute, "group": groups[g], "label": name, "weight": float(factors[g, y])}
+    groups, labels = Groups.of(cell[0] for cell in cells), Groups.of(cell[1] for cell in cells)
+    sums = np.zeros((len(groups.names), len(labels.names), 2))
+    np.add.at(sums, (groups.index, labels.index), [cell[2:] for cell in cells])
+    counts, factors = sums[..., 0], balancing(sums[..., 1]).tolist()
+    for g, y in np.argwhere(counts > 0).tolist():
+        if counts[g].sum() >= found.reader.model.min_group_size:
+            yield {"attribute": attribute, "group": groups.names[g], "label": labels.names[y], "weight": factors[g][y]}

@@ -40,7 +40,7 @@ def make_estimator(key: str, factory: str | None, folder: Path) -> Any:
         raise JobError(f"{key}: cannot load {factory}: {error}; install it, or put it beside the config") from None
 
 
-def _preparation(rows: Examples, categorical: Collection[str]) -> Any:
+def preparation(rows: Examples, categorical: Collection[str]) -> Any:
     texts = [name for name, values in rows.features.items() if values.dtype == object]
     coded = [name for name in categorical if name not in texts]
     numbers = [name for name in rows.features if name not in (*texts, *coded)]
@@ -106,7 +106,7 @@ class Learner:
             raise JobError(f"{key}: {kind} takes no sample_weight, so it cannot be reweighted; choose another")
         self._method = methods[0]
         if not isinstance(estimator, Pipeline):
-            before = [_preparation(training, categorical)]
+            before = [preparation(training, categorical)]
         self._prepare = make_pipeline(*before or ["passthrough"])
         self._training = self._prepare.fit_transform(frame(training), training.label)
         self._validation = frame(validation)

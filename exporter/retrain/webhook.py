@@ -20,7 +20,7 @@ _CONFLICT = 409
 class _NoRedirects(HTTPRedirectHandler):
     """A redirect would carry the headers to a host that nobody configured."""
 
-    def redirect_request(self, *_: object) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: object) -> None:
         return None
 
 

@@ -16,7 +16,8 @@ from exporter.source.dialects.portable import Type
 from exporter.source.dimensions import Dimension, grouping
 from exporter.source.mapping import Mapping
 from exporter.source.reader import Reader
-from exporter.source.selection import Selection, aliased
+from exporter.source.selection import Selection
+from exporter.source.steps import Steps, aliased
 from exporter.source.tables import Column, Table
 from exporter.tallies import ABSENT_NEGATIVE, NEGATIVE, POSITIVE, UNKNOWN, Floats, Ints
 from exporter.values import intersect
@@ -103,12 +104,13 @@ def _feature(values: list[Any], *, number: bool) -> NDArray[Any]:
     return np.array(list(map((texts | {None: np.nan}).__getitem__, values)), dtype=object)
 
 
-def _sampled(table: Table, rows: str, names: Iterable[str], order: str, share: float, most: int) -> str:
-    """Steps of the golden ratio pick rows evenly, and fall in with no cycle in the data."""
+def _sampled(steps: Steps, rows: str, names: Iterable[str], order: str, share: float) -> str:
+    """Strides of the golden ratio pick rows evenly, and fall in with no cycle in the data."""
+    chosen = steps.add(rows)
     if share < 1:
-        numbered = f"SELECT r.*, ROW_NUMBER() OVER (ORDER BY {order}) AS n FROM ({rows}) r"
-        rows = f"SELECT * FROM ({numbered}) r WHERE (n * {_GOLDEN}) % {_CIRCLE} < {int(share * _CIRCLE)}"
-    return f"SELECT {', '.join(names)} FROM ({rows}) r {table.dialect.first(most)}"
+        numbered = steps.add(f"SELECT r.*, ROW_NUMBER() OVER (ORDER BY {order}) AS n FROM {chosen} r")
+        chosen = f"{numbered} WHERE (n * {_GOLDEN}) % {_CIRCLE} < {int(share * _CIRCLE)}"
+    return steps.ending(f"SELECT {', '.join(names)} FROM {chosen}")
 
 
 def _labelled(mapping: Mapping) -> str:
@@ -130,9 +132,11 @@ def logged_examples(
     columns = _Columns(mapping, mapping.predictions, mapping.attributes, retrain)
     with reader.database.session(f"{mapping.key}.retrain") as session:
         selection = reader.bounded(session, Selection(mapping, mapping.time, *span))
-        usable = f"SELECT * FROM ({selection.rows(columns.sql)}) r WHERE {_labelled(mapping)}"
-        names, most = [*columns.sql, "t", "w", "p", "y"], retrain.max_rows
-        rows = session.rows(_sampled(mapping.predictions, usable, names, "t", most / total, most))
+        steps = Steps()
+        joined = steps.add(selection.rows_after(steps, columns.sql, outcomes=True))
+        usable = f"SELECT * FROM {joined} WHERE {_labelled(mapping)}"
+        sample = _sampled(steps, usable, [*columns.sql, "t", "w", "p", "y"], "t", retrain.max_rows / total)
+        rows = session.rows(f"{sample} {mapping.dialect.first(retrain.max_rows)}")
     return Examples(
         *columns.read(rows, groupings),
         label=np.array([int(mapping.outcome(row[-1], row[-2])) % ABSENT_NEGATIVE for row in rows], dtype=np.int64),
@@ -164,8 +168,8 @@ def separate_examples(reader: Reader, retrain: Retrain, groupings: Sequence[str]
     [(total,)] = database.rows(f"SELECT COUNT(*) FROM ({usable}) r", key)
     if not total:
         raise ConfigError(f"{key}: no row has a label that is listed under outcomes.favorable or unfavorable")
-    most = retrain.max_rows
-    rows = database.rows(_sampled(table, usable, [*columns.sql, "y"], "y", most / total, most), key)
+    sample = _sampled(Steps(), usable, [*columns.sql, "y"], "y", retrain.max_rows / total)
+    rows = database.rows(f"{sample} {table.dialect.first(retrain.max_rows)}", key)
     return Examples(
         *columns.read(rows, groupings),
         label=np.array([row[-1] for row in rows], dtype=np.int64),

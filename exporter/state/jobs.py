@@ -89,7 +89,7 @@ def count_jobs(state: State, model: str) -> dict[Status, int]:
 
 
 def create_job(state: State, model: str, trigger: Trigger, now: float, hold: Callable[[list[Job]], str]) -> Job | str:
-    """A queued job, or the reason against one. `hold` gives that from the model's jobs, while no replica can add one."""
+    """A queued job, or the reason against one. `hold` finds that in the model's jobs, under a lock on them."""
     with state.transaction(lock=f"jobs {model}") as connection:
         jobs = _newest(connection, model, _HISTORY)
         if jobs and jobs[0].status in ACTIVE:
