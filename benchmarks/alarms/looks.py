@@ -1,7 +1,8 @@
 """When `evaluate` would first confirm a breach, without paying for it at every look."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from exporter.drift.evidence import Evidence, OwnEvidence, PairEvidence
 from exporter.drift.history import lengths_up_to
 from exporter.drift.scan import looks_of, threshold
 from exporter.fairness.catalogue import CATALOGUE
-from exporter.fairness.estimates import Derived, Estimate
 from exporter.fairness.metric import Comparison
 from exporter.fairness.panel import View, panels
 from exporter.tallies import Floats, Ints, Sheet
@@ -28,10 +28,13 @@ def view_of_spans(counts: Counts, model: Wired, starts: Ints, stops: Ints) -> Vi
     return View(next(panels(counts, model.spec)), summer)
 
 
-def _by_length(estimate: Estimate, shape: tuple[int, ...]) -> Estimate:
-    if isinstance(estimate, Derived):
-        return replace(estimate, inner=_by_length(estimate.inner, shape))
-    return replace(estimate, **{f.name: getattr(estimate, f.name).reshape(*shape, -1) for f in fields(estimate)})
+def _by_length(part: Any, shape: tuple[int, ...]) -> Any:
+    """An estimate, or pairs, with the span axis of every array split into [length, look]."""
+    if isinstance(part, np.ndarray):
+        return part.reshape(*part.shape[:-2], *shape, -1)
+    if is_dataclass(part):
+        return replace(part, **{field.name: _by_length(getattr(part, field.name), shape) for field in fields(part)})
+    return part
 
 
 @np.errstate(all="ignore")
@@ -46,7 +49,7 @@ def margins(counts: Counts, model: Wired, looks: Ints) -> Floats:
     view = view_of_spans(counts, model, looks - lengths, np.broadcast_to(looks, lengths.shape))
     evidence: Evidence
     if isinstance(metric, Comparison):
-        parts = [replace(part, estimate=_by_length(part.estimate, lengths.shape)) for part in metric.parts(view)]
+        parts = [_by_length(part, lengths.shape) for part in metric.parts(view)]
         eligible = parts[0].rows >= model.spec.min_group_size
         groups = eligible[-1].sum(axis=-1)
         named = view.panel.attribute.reference

@@ -1,7 +1,7 @@
 """False alarms of rules on other metrics, for a model exactly at the limit, and what they do catch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from math import sqrt
@@ -11,9 +11,9 @@ from numpy.random import Generator
 
 from benchmarks.alarms.looks import first_breach
 from benchmarks.alarms.report import Section, runs, share
-from benchmarks.alarms.world import MONTH, OUTCOMES, Traffic, configured, counts_of, draw, group_name, yes_no
+from benchmarks.alarms.world import MONTH, OUTCOMES, Traffic, configured, counts_of, draw, group_name, sheet_of, yes_no
 from exporter.counts.counts import Counts
-from exporter.tallies import NEGATIVE, POSITIVE, Cell, Floats
+from exporter.tallies import NEGATIVE, POSITIVE, Cell, Floats, Kind, Tally
 from exporter.wiring import Wired
 
 GRID = [Traffic(*values) for values in product((2, 5), (0.02, 0.4), (200, 2000))]
@@ -45,6 +45,18 @@ def labelled(rng: Generator, traffic: Traffic, gap: float, coverage: float = 1) 
             cells[cell._replace(outcome=outcome)] = known
             cells[cell] = cells.get(cell, 0) + rows - known
     return counts_of(cells)
+
+
+def stratified(rng: Generator, traffic: Traffic, ratio: float) -> Counts:
+    """Five strata with rates from 2% to 50%. Group 0 is mostly in the hard ones, and has `ratio` in each."""
+    cells, everyone = {}, {}
+    for stratum, (rate, part) in enumerate(zip((0.02, 0.05, 0.1, 0.3, 0.5), (0.4, 0.3, 0.15, 0.1, 0.05), strict=True)):
+        expected = traffic.expected(HOURS) * _first_differs(traffic, part, 0.2)
+        for cell, rows in yes_no(*draw(rng, expected, rate * _first_differs(traffic, ratio, 1))).items():
+            cells[cell._replace(level=str(stratum))] = rows
+            everyone[cell] = everyone.get(cell, 0) + rows
+    counts = counts_of(everyone)
+    return replace(counts, sheets=counts.sheets | {(Tally(Kind.STRATA, "g"), ""): sheet_of(cells)})
 
 
 def _summed(hour: np.ndarray, terms: list[Floats]) -> Floats:
@@ -143,6 +155,10 @@ CASES = {
         lambda rng, traffic, times: scores(rng, traffic, 0.02 * times),
     ),
     **{k: case for name, noise in NOISES.items() for k, case in _regression_cases(name, *noise).items()},
+    "`conditional_disparate_impact` ≥ 0.8": Case(
+        _ruled("conditional_disparate_impact", limit={"min": 0.8}, control="stratum"),
+        lambda rng, traffic, times: stratified(rng, traffic, 0.8**times),
+    ),
 }
 
 
