@@ -42,10 +42,6 @@ def listed(items: Iterable[str], last: str = "and") -> str:
     return f"{', '.join(shown[:-1])} {last} {shown[-1]}" if len(shown) > 1 else "".join(shown)
 
 
-def quoted(names: Iterable[str], last: str = "and") -> str:
-    return listed((f'"{name}"' for name in names), last)
-
-
 def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'s' * (number != 1)}"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from exporter.check.notes import Note, fact, named, quoted
+from exporter.check.notes import Note, fact, listed, named
 from exporter.config.tables import Outcomes
 from exporter.config.types import Sql
 from exporter.durations import format_duration
@@ -10,9 +10,15 @@ from exporter.source.dialects.portable import Type
 from exporter.source.mapping import Mapping
 from exporter.source.times import EPOCH_UNITS, TimeColumn
 
+_YES_NO = {"1": "1/true/yes", "0": "0/false/no"}
+
 
 def _text(written: float | str | Sql | None) -> str:
     return f"({written.sql})" if isinstance(written, Sql) else str(written)
+
+
+def _any_of(names: frozenset[str]) -> str:
+    return listed((_YES_NO.get(name, f'"{name}"') for name in sorted(names)), "or")
 
 
 def _form(time: TimeColumn) -> str:
@@ -28,9 +34,7 @@ def _form(time: TimeColumn) -> str:
 def describe(mapping: Mapping) -> Iterator[Note]:
     model, written = mapping.model, mapping.model.predictions
     where = f" where {written.where}" if written.where else ""
-    yield fact(
-        f"Predictions are the rows of {mapping.predictions.name}{where}, in {mapping.predictions.database.place}."
-    )
+    yield fact(f"Predictions are the rows of {mapping.predictions.name}{where}.")
     if mapping.time:
         yield fact(f"Their times are in {named(mapping.time.column)}, as {_form(mapping.time)}.")
     yield fact(_prediction(mapping))
@@ -52,7 +56,7 @@ def _prediction(mapping: Mapping) -> str:
     if written.prediction is None:
         rule = f"{_text(written.score)} is at least {_text(written.threshold)}"
     else:
-        positive, negative = (quoted(sorted(names), "or") for names in written.lists)
+        positive, negative = map(_any_of, written.lists)
         rule = f"{column} is {positive}, and negative when it is {negative}"
     return f"A prediction is positive when {rule}. A positive one is {good} for the person."
 
@@ -70,7 +74,7 @@ def _outcomes(mapping: Mapping, written: Outcomes) -> Iterator[str]:
     else:
         for side, names in zip(("favorable", "unfavorable"), written.lists, strict=True):
             if names:
-                yield f"A person merited the {side} prediction when {label} is {quoted(sorted(names), 'or')}."
+                yield f"A person merited the {side} prediction when {label} is {_any_of(names)}."
     if written.absent_means != "unknown":
         yield f"Without an outcome, the person merited the {written.absent_means} prediction."
     if written.observed_when == "favorable":

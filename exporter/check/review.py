@@ -25,6 +25,8 @@ from exporter.wiring import Wired
 def review(wired: Wired, database: Database, now: int, progress: Progress | None = None) -> Iterator[Note]:
     """Notes as they are found, so that those before an error still reach the user."""
     model = wired.model
+    with database.session():
+        yield fact(f"Connected to {database.place}.")
     reader = Reader(database, wired.name, model, cautious=False)
     mapping = reader.mapping
     table, time = mapping.predictions, mapping.time

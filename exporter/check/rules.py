@@ -3,9 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from exporter.check.notes import Note, counted, fact, listed, quoted, warning
+import numpy as np
+
+from exporter.check.notes import Note, counted, fact, listed, warning
 from exporter.drift.rules import Rule, Verdict
 from exporter.drift.snapshot import Snapshot
+from exporter.fairness.catalogue import CATALOGUE
+from exporter.fairness.metric import Comparison
 from exporter.fairness.reading import EXPLANATIONS, Reason
 
 _FIXES = {
@@ -38,12 +42,21 @@ def _explain(reasons: Counter[Reason]) -> str:
     return f"{EXPLANATIONS[reason]} {_FIXES.get(reason, '')}".rstrip()
 
 
+def _backwards(key: str, rule: Rule) -> Iterator[str]:
+    metric = CATALOGUE[rule.metric]
+    if isinstance(metric, Comparison) and rule.past(parity := np.array(float(metric.parity)), parity):
+        yield (
+            f"{key}: {_title(rule)} is broken by a group that is treated equally, which scores {metric.parity}; "
+            "swap min and max, or write a share as 0.8 and not 80"
+        )
+
+
 def describe_rules(snapshot: Snapshot) -> Iterator[Note]:
     key = f"models.{snapshot.spec.model}.rules"
     if not snapshot.rules:
         yield warning(f"{key}: there are none, so no alarm can be raised")
     for rule in snapshot.rules:
-        judged, faults = [], []
+        judged, faults = [], list(_backwards(key, rule))
         for attribute in rule.attributes:
             name = attribute or "feature"
             verdicts = [v for v in snapshot.verdicts if v.rule == rule and v.table.scope.attribute == attribute]
@@ -54,7 +67,7 @@ def describe_rules(snapshot: Snapshot) -> Iterator[Note]:
                 continue
             judged.append(name)
             if left:
-                groups = quoted(sorted({group for group, _ in left}))
+                groups = listed(sorted({f'"{group}"' for group, _ in left}))
                 segments = {v.table.scope.segment for v in verdicts if any(_unjudged(snapshot, v))} - {""}
                 where = f", in {counted(len(segments), 'segment')}" if segments else ""
                 faults.append(f"{key}: {_title(rule)} is not judged for {groups} of {name}{where}. {why}")

@@ -36,6 +36,8 @@ def describe_traffic(wired: Wired, counts: Counts, snapshot: Snapshot) -> Iterat
     if wired.model.outcomes:
         stored = sum(rows for cell, rows in matured.items() if cell.labelled)
         yield fact(f"Of {counted(matured.total(), 'matured prediction')}, {stored:,} have an outcome stored.")
+        if matured and not stored:
+            yield warning(f"{key}.outcomes: no matured prediction has one; if they come later, lengthen matures_after")
         if wired.model.task == "binary" and _worse_than_chance(matured):
             yield warning(
                 f"{key}.outcomes: as they are read, the predictions are worse than chance; "

@@ -1,5 +1,6 @@
 """Thin commands. Each imports what it needs when it runs, so that --help is quick."""
 
+import logging
 import os
 import sys
 from typing import Annotated
@@ -43,11 +44,13 @@ def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     start_logging()
+    logging.getLogger("trino").propagate = False  # it sets its own level, and logs each retry unscrubbed
 
 
 def main() -> None:
     # The arrays are small, and a pool of BLAS threads only costs start-up time and memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # for a name that the locale lacks
     try:
         app(prog_name="fairness-exporter")
     except ExporterError as error:

@@ -40,7 +40,8 @@ def check(config: ConfigFile = DEFAULT_CONFIG, model: OneModel = None) -> None:
                 print(f"    {printable(note.statement)}", flush=True)
     if lines := unconfirmed(config.read_bytes()):
         found[Level.WARNING] += 1
-        print(f"warning: {config} still has guesses marked CONFIRM, on line {listed(map(str, lines))}")
+        place = f"line{'s' * (len(lines) > 1)} {listed(map(str, lines))}"
+        print(f"warning: {config} still has guesses marked CONFIRM, on {place}")
     print(f"{counted(found[Level.ERROR], 'error')}, {counted(found[Level.WARNING], 'warning')}.")
     raise typer.Exit(ERROR if found[Level.ERROR] else 0)
 

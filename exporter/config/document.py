@@ -1,7 +1,8 @@
 """From the bytes of a YAML file to plain data, within limits, and with errors that quote none of its text."""
 
 import re
-from itertools import count
+from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -12,7 +13,7 @@ from ruamel.yaml.reader import ReaderError
 from exporter.errors import ConfigError
 
 MAX_DEPTH = 20
-MAX_VALUES = 200_000  # with aliases expanded
+MAX_VALUES, MAX_CHARACTERS = 200_000, 10_000_000  # with aliases expanded
 
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d*[1-9]|\.0)?")
@@ -24,6 +25,7 @@ _PROBLEMS = {
     "undefined alias": f"a * names no anchor defined above; if it is text, {_QUOTE}",
     "alphabetic or numeric": f"a value starts with *, & or %; {_QUOTE}",
     "mapping values are not allowed": f'a ": " is out of place; check the indentation, or {_QUOTE}',
+    "'`'": "found a backtick; leave out the ``` lines around an example",
     "cannot start any token": f"a value starts with a character that YAML reserves; {_QUOTE}",
     "could not find expected ':'": 'a key lacks its ": "',
     "expected <block end>": f"the indentation does not line up, or text follows a quote or bracket; else {_QUOTE}",
@@ -47,7 +49,7 @@ def parse_document(content: bytes, path: Path) -> object:
         root = yaml.compose(content)
         if root is None:
             return None
-        _prepare(root, path, 0, count())
+        _Walk(path).visit(root, ())
         return yaml.constructor.construct_document(root)
     except MarkedYAMLError as error:
         said = str(error.problem or error.context)
@@ -55,6 +57,8 @@ def parse_document(content: bytes, path: Path) -> object:
         # What is left open is found only later, so the place where it began is the one to show.
         opened = "simple key" in str(error.context) or "unexpected end" in said or "expected ','" in said
         mark = (error.context_mark if opened else error.problem_mark) or error.context_mark
+        if "\N{NO-BREAK SPACE}".encode() in content:
+            problem += ". The file holds no-break spaces, which YAML takes for text; replace them"
         raise ConfigError(f"{path}, line {mark.line + 1}: {problem}") from None
     except ReaderError as error:
         raise ConfigError(
@@ -64,26 +68,48 @@ def parse_document(content: bytes, path: Path) -> object:
         raise ConfigError(f"{path} holds a key, tag or directive that is not valid here; quote it") from None
 
 
-def _prepare(node: Node, path: Path, depth: int, seen: "count[int]") -> None:
+@dataclass
+class _Walk:
     """Runs before anything is built, since building is what a chain of merges would blow up."""
-    if next(seen) > MAX_VALUES or depth > MAX_DEPTH:
-        raise ConfigError(f"{path}: with its aliases, past the limit of {MAX_VALUES:,} values in {MAX_DEPTH} levels")
-    if isinstance(node, SequenceNode):
-        for item in node.value:
-            _prepare(item, path, depth + 1, seen)
-    elif isinstance(node, MappingNode):
+
+    path: Path
+    values: int = 0
+    characters: int = 0
+
+    def visit(self, node: Node, place: tuple[str, ...]) -> None:
+        self.values += 1
+        self.characters += len(node.value) if isinstance(node, ScalarNode) else 0
+        if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS or len(place) > MAX_DEPTH:
+            raise ConfigError(
+                f"{self.path}: with its aliases, past the limit of {MAX_VALUES:,} values in {MAX_DEPTH} levels, "
+                f"or of {MAX_CHARACTERS:,} characters"
+            )
+        if isinstance(node, SequenceNode):
+            for item in node.value:
+                self.visit(item, (*place, ""))
+        elif isinstance(node, MappingNode):
+            self._mapping(node, place)
+        elif node.tag == f"{_TAG}timestamp" or _is_name(node, place):
+            node.tag = f"{_TAG}str"
+
+    def _mapping(self, node: MappingNode, place: tuple[str, ...]) -> None:
         lines: dict[str, int] = {}
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, ScalarNode):
-                raise ConfigError(f"{path}, line {line}: a key is in brackets; if it is text, {_QUOTE}")
+                raise ConfigError(f"{self.path}, line {line}: a key is in brackets; if it is text, {_QUOTE}")
             if key.value in lines:  # the library lets a duplicate pass beside a merge
-                raise ConfigError(
-                    f'{path}, line {line}: duplicate key "{shown_key(key.value)}", first on line {lines[key.value]}'
-                )
+                name, first = shown_key(key.value), lines[key.value]
+                raise ConfigError(f'{self.path}, line {line}: duplicate key "{name}", first on line {first}')
             lines[key.value] = line
-            _prepare(key, path, depth + 1, seen)
-            _prepare(value, path, depth + 1, seen)
-    elif node.tag in (f"{_TAG}int", f"{_TAG}float", f"{_TAG}timestamp") and not _PLAIN_NUMBER.fullmatch(node.value):
-        # Region 010 and version 1.10 are names. A key that wants a number or a time reads it from the text.
-        node.tag = f"{_TAG}str"
+            self.visit(key, place)
+            self.visit(value, (*place, key.value))
+
+
+def _is_name(node: Node, place: tuple[str, ...]) -> bool:
+    """Region 010 and version 1.10 stay text, from which a key that wants a number reads one.
+
+    A webhook's body has no schema to do that, so its numbers stay numbers.
+    """
+    number = node.tag in (f"{_TAG}int", f"{_TAG}float")
+    return number and not _PLAIN_NUMBER.fullmatch(node.value) and ("webhook", "body") not in pairwise(place)

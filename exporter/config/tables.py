@@ -1,5 +1,6 @@
 """Where a model's predictions and outcomes are stored, and how their values are read."""
 
+import re
 from contextlib import suppress
 from typing import Annotated, Literal, Self
 
@@ -16,6 +17,8 @@ def _number_or_column(value: object) -> float | str | Sql:
         with suppress(ValueError):
             if abs(number := float(value)) < float("inf"):
                 return number
+        if re.fullmatch(r"\d*,\d+|[\d.]+ ?%", str(value)):
+            raise ValueError("write a number with a decimal point, such as 0.5")
     return _COLUMN.validate_python(value)
 
 

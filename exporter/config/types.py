@@ -48,10 +48,12 @@ class Section(BaseModel):
             return {}
         if not isinstance(data, dict):
             return data
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in data:
+        known = {field.alias or name: field for name, field in cls.model_fields.items()}
+        for key, value in data.items():
             if key not in known:
                 raise KeyedError(str(key), f"unknown key; {suggest(str(key), known)}")
+            if isinstance(value, bool) and known[key].annotation in (int, float, float | None):
+                raise KeyedError(key, "must be a number, not true or false")
         return {key: value for key, value in data.items() if value is not None}
 
 

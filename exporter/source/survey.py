@@ -46,7 +46,10 @@ def survey_times(table: Table, time: TimeColumn, start: int, now: int) -> Times:
     sql, key, soon = time.column.sql, time.column.key, now + _CLOCK_SKEW
     if time.iso_text:
         since, today, beyond = (f"'{format_instant(t)[:10]}'" for t in (start - DAY, now - DAY, now + 2 * DAY))
-        shaped, position = f"{sql} LIKE '____-__-__%' AND {sql} >= '1' AND {sql} < '3'", time.position(start, soon)
+        shaped, position = (
+            f"{sql} LIKE '____-__-__%' AND {sql} BETWEEN '1000-01-01' AND '2999-12-31'",
+            time.position(start, soon),
+        )
         # CASE, so that no engine parses text before it has seen the shape.
         sound = f"CASE WHEN NOT ({shaped}) THEN 0 WHEN {sql} < {since} THEN 1 WHEN {position} IS NULL THEN 0 ELSE 1 END"
         unreadable = f"{sound} = 0"
@@ -62,7 +65,7 @@ def survey_times(table: Table, time: TimeColumn, start: int, now: int) -> Times:
         unreadable=count_rows(table, key, f"{sql} IS NOT NULL", unreadable),
         future=count_rows(table, key, future),
         oldest=oldest,
-        newest=newest and min(newest, now),
+        newest=newest and min(newest + (DAY - 1) * time.iso_text, now),
     )
 
 

@@ -27,17 +27,15 @@ class Entry:
     guess: bool = False  # the user must confirm it
     off: bool = False  # written as a comment
 
-    def lines(self, depth: int = 0) -> Iterator[str]:
-        off, nested = self.off, isinstance(self.value, tuple)
-        line = f"{'  ' * depth}{'# ' * off}{_quoted(self.key)}:" + ("" if nested else f" {_flow(self.value)}")
+    def lines(self, indent: str = "") -> Iterator[str]:
+        indent += "# " * self.off
+        line = f"{indent}{_quoted(self.key)}:" + ("" if isinstance(self.value, tuple) else f" {_flow(self.value)}")
         if self.comment:
             line = f"{line:<{_COMMENT_COLUMN - 2}}  {_MARK if self.guess else '#'} {printable(self.comment)}"
         yield line
         if isinstance(self.value, tuple):
             for entry in self.value:
-                # Indented after the "# " of a section that is off, so that removing those leaves valid YAML.
-                for inner in entry.lines(0 if off else depth + 1):
-                    yield f"{'  ' * depth}#   {inner}" if off else inner
+                yield from entry.lines(indent + "  ")
 
 
 def _quoted(text: str) -> str:

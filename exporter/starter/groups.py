@@ -19,9 +19,9 @@ _MAX_SHOWN = 8
 
 
 def _attribute(column: Contents) -> Entry | None:
-    if "age" in words(column.name) and column.span and column.distinct > _MAX_SHOWN:
-        low, high = column.span
-        return Entry(column.name, {"bins": [edge for edge in _AGE_EDGES if low < edge <= high] or [40]})
+    if "age" in words(column.name) and (not column.filled or (column.span and column.distinct > _MAX_SHOWN)):
+        low, high = column.span or (0, 0)
+        return Entry(column.name, {"bins": [edge for edge in _AGE_EDGES if low < edge <= high] or list(_AGE_EDGES)})
     if column.distinct > FEW_VALUES:
         return None
     seen = showable(column)

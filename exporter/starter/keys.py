@@ -32,14 +32,21 @@ def time_columns(columns: Sequence[Contents]) -> list[Contents]:
         for column in columns
         if not words(column.name) & _BIRTH
         and (words(column.name) & _TIME or not column.column.type.numeric)
-        and column.time
+        and (column.time or (words(column.name) & _TIME and not column.filled))
     ]
     return sorted(
-        found, key=lambda c: (bool(words(c.name) & _LATER), *(not words(c.name) & w for w in (_SCORING, _ARRIVAL)))
+        found,
+        key=lambda c: (
+            not c.time,
+            bool(words(c.name) & _LATER),
+            *(not words(c.name) & w for w in (_SCORING, _ARRIVAL)),
+        ),
     )
 
 
 def time_entries(found: Sequence[Contents]) -> list[Entry]:
+    if found and not found[0].time:
+        return [Entry("time", found[0].name, "by its name alone, since it holds no value", guess=True)]
     if not found or not (time := found[0].time):
         return [Entry("time", "TIME_COLUMN", "no column holds timestamps, dates, ISO 8601 text or epochs", guess=True)]
     rivals = [column.name for column in found[1:] if not words(column.name) & _LATER]

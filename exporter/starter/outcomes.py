@@ -39,7 +39,7 @@ def find_label(columns: Sequence[Contents], *, own_table: bool) -> Contents | No
 
 def _meaning(label: Contents, lean: int) -> list[Entry]:
     """A label that its name does not explain is the truth about the positive class, by convention."""
-    if is_yes_no(label) or not label.values:
+    if is_yes_no(label):
         basis = "guessed from the name" if sense(label.name) else "guessed: 1 is the positive class"
         return [Entry("favorable", [int((sense(label.name) or lean or 1) > 0)], f"{_MERIT} ({basis})", guess=True)]
     good, bad, unsure = ([value for value in showable(label) if sense(value) == side] for side in (1, -1, 0))
@@ -82,8 +82,6 @@ def outcomes_apart(table: Table, columns: Sequence[Contents], join: Join | None,
 
 def observed_entry(favorable: int, unfavorable: int) -> Entry:
     """From how many predictions of each kind were seen to have an outcome."""
-    seen = f"of {favorable + unfavorable:,} outcomes looked at, {unfavorable:,} follow an unfavorable prediction"
+    seen = f"they have {unfavorable:,} of {favorable + unfavorable:,} seen"
     when = "favorable" if unfavorable < favorable / 1000 else "always"
-    return Entry(
-        "observed_when", when, f"favorable if the refused never get an outcome, else always ({seen})", guess=True
-    )
+    return Entry("observed_when", when, f"always if the refused get outcomes too ({seen}), else favorable", guess=True)

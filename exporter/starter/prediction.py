@@ -24,7 +24,7 @@ PREDICTED = vocabulary("prediction predicted pred yhat hat recommendation")
 _DECIDED = vocabulary("decision verdict")
 _VAGUE = vocabulary("action result status output outcome")
 _SCORE = vocabulary("score probability proba prob confidence risk") | PREDICTED
-_BY_PEOPLE = vocabulary("final human manual reviewer")
+_BY_PEOPLE = vocabulary("final human manual reviewer hired")
 _NOT_AN_ANSWER = vocabulary("id by at on reason date time version name maker user")
 
 
@@ -36,12 +36,13 @@ class Prediction(NamedTuple):
 
 def _candidates(columns: Sequence[Contents]) -> list[Contents]:
     named = with_words(columns, PREDICTED, _NOT_AN_ANSWER) + with_words(columns, _DECIDED, _NOT_AN_ANSWER)
-    found = [c for c in named if c.distinct <= MAX_ANSWERS and not any("." in value for value in c.values)]
-    verbs = with_words(columns, GRANTS | REFUSALS | FLAGS, _NOT_AN_ANSWER)
-    # "flag" by itself marks any boolean: veteran_flag.
-    found += [c for c in verbs if is_yes_no(c) and (sense(c.name.lower().replace("_flag", "")) or c.name == "flag")]
+    found = [c for c in named if c.distinct <= MAX_ANSWERS and not (c.span and "." in "".join(c.values))]
+    # "flag" by itself marks any boolean, such as veteran_flag.
+    verbs = with_words(columns, GRANTS | REFUSALS | FLAGS - {"flag"}, _NOT_AN_ANSWER)
+    verbs += [c for c in with_words(columns, vocabulary("flag")) if words(c.name) <= {"flag", "fraud", "risk"}]
+    found += filter(is_yes_no, verbs)
     found += [column for column in with_words(columns, _VAGUE) if has_both_senses(column)]
-    return sorted(dict.fromkeys(found), key=lambda column: bool(words(column.name) & _BY_PEOPLE))
+    return sorted(dict.fromkeys(found), key=lambda c: (len(c.values) < 2, bool(words(c.name) & _BY_PEOPLE)))
 
 
 def _is_share(column: Contents) -> bool:
@@ -59,7 +60,7 @@ def guess_prediction(columns: Sequence[Contents]) -> Prediction:
         return Prediction([Entry("prediction", "PREDICTION_COLUMN", comment, guess=True)], 0, [])
     column, *rivals = answers
     comment = f"the model's own answer; or is it {', '.join(c.name for c in rivals)}?" if rivals else ""
-    lists, lean = ([], sense(column.name)) if is_yes_no(column) or not column.values else _lists(column)
+    lists, lean = ([], sense(column.name)) if is_yes_no(column) else _lists(column)
     entries, used = [Entry("prediction", column.name, comment, guess=bool(rivals)), *lists], [column]
     # A risk beside an approval is the probability of the negative class.
     if scores and _is_share(scores[0]) and sense(scores[0].name) * lean >= 0:
@@ -99,5 +100,5 @@ def _thresholded(scores: Sequence[Contents], thresholds: Sequence[Contents]) -> 
 
 def favorable_entry(lean: int) -> Entry:
     basis = "guessed from the names" if lean else "nothing in the table says"
-    comment = f"positive if a positive prediction is good for the person, negative if bad ({basis})"
+    comment = f"is a positive prediction good for the person? If bad, negative ({basis})"
     return Entry("favorable", "negative" if lean < 0 else "positive", comment, guess=True)

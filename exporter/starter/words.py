@@ -50,7 +50,7 @@ def with_words(
 def is_yes_no(column: Contents) -> bool:
     """Nearly all of it: a few stray values are for `check` to report."""
     plain = sum(rows for value, rows in column.values.items() if normalise_answer(value) in ("0", "1"))
-    return plain > 0.9 * sum(column.values.values())
+    return column.distinct <= MAX_ANSWERS and plain >= 0.9 * sum(column.values.values())
 
 
 def has_both_senses(column: Contents) -> bool:

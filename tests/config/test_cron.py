@@ -1,0 +1,58 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from exporter.config.cron import cron_period, cron_trigger
+
+START = datetime(2026, 6, 1, 0, 1, tzinfo=UTC)  # a Monday
+
+
+def runs(text, number):
+    trigger, moment, found = cron_trigger(text), START, []
+    for _ in range(number):
+        moment = trigger.get_next_fire_time(None, moment + timedelta(seconds=1))
+        found.append(f"{moment:%a %m-%d %H:%M}")
+    return found
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("0 6 * * 0", ["Sun 06-07 06:00"]),
+        ("0 6 * * 7", ["Sun 06-07 06:00"]),
+        ("0 6 * * 1", ["Mon 06-01 06:00", "Mon 06-08 06:00"]),
+        ("0 6 * * SAT-SUN", ["Sat 06-06 06:00", "Sun 06-07 06:00", "Sat 06-13 06:00"]),
+        ("0 6 * * */2", ["Tue 06-02 06:00", "Thu 06-04 06:00", "Sat 06-06 06:00", "Sun 06-07 06:00"]),
+        ("0 6 3 * fri", ["Wed 06-03 06:00", "Fri 06-05 06:00"]),  # either day field
+        ("0 6 */2 * mon", ["Mon 06-01 06:00", "Mon 06-15 06:00"]),  # both, when one starts with *
+        ("0 6 30 2 mon", ["Mon 02-01 06:00"]),
+        ("0 0 1 jan-dec/3 *", ["Wed 07-01 00:00", "Thu 10-01 00:00"]),
+        ("5/25 0 * * *", ["Mon 06-01 00:05", "Mon 06-01 00:30", "Mon 06-01 00:55"]),
+        ("*/60 09,17 * * *", ["Mon 06-01 09:00", "Mon 06-01 17:00"]),
+        ("0 0 29 2 *", ["Tue 02-29 00:00"]),
+        ("@weekly", ["Sun 06-07 00:00"]),
+    ],
+)
+def test_a_schedule_runs_when_cron_would(text, expected):
+    assert runs(text, len(expected)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("0 0 6 * * *", "not five cron fields"),
+        ("60 * * * *", '"60" is not a minute from 0 to 59'),
+        ("*/0 * * * *", "is not a minute"),
+        ("0 22-2 * * *", "a rising range"),
+        ("0 0 last * *", "is not a day"),
+        ("0 0 * * 8", "is not a weekday"),
+        ("0 0 31 4,6 *", "never comes"),
+    ],
+)
+def test_a_wrong_schedule_is_refused(text, words):
+    with pytest.raises(ValueError, match=words):
+        cron_trigger(text)
+
+
+def test_the_period_spans_a_weekend_off():
+    assert cron_period("0 6 * * 1-5", START) == 3 * 86400
