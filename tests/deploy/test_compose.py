@@ -5,6 +5,7 @@ import pytest
 
 from tests.deploy.validators import DEPLOY, accepted
 from tests.grafana.generated import read_yaml
+from tests.servers import Exporter, free_port
 
 
 @pytest.fixture(scope="module")
@@ -38,3 +39,14 @@ def test_prometheus_accepts_its_config_and_scrapes_the_demo(services):
     port = services["demo"]["ports"][0]["target"]
     assert job["static_configs"] == [{"targets": [f"demo:{port}"]}]
     assert f"--listen=0.0.0.0:{port}" in services["demo"]["command"]
+
+
+def test_the_demos_command_keeps_its_state_in_postgresql(services, postgres):
+    command, listen, state = services["demo"]["command"]
+    login = services["postgres"]["environment"]
+    assert state == "--state=postgresql://{POSTGRES_USER}:{POSTGRES_PASSWORD}@postgres/{POSTGRES_USER}".format(**login)
+    url, port = postgres.create_database(), free_port()
+    arguments = [command, f"{listen.partition('=')[0]}=127.0.0.1:{port}", f"--state={url}"]
+    with Exporter(*arguments, port=port) as demo:
+        demo.scrape_until(lambda scrape: scrape.value("fairness_state_up") and scrape.value("fairness_up"))
+    assert postgres.execute("SELECT 1 FROM pg_stat_user_tables", url.rpartition("/")[2])
