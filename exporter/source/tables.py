@@ -90,6 +90,8 @@ class Table:
         alike = [name for name in self._described if name.strip().lower() == written.strip('"` ').lower()]
         if len(alike) != 1:
             hint = " For an expression, write {sql: ...}." if re.search(r"[(>=<]", written) else ""
+            if self.dialect.file(self.name) and ".parquet" not in self.name.lower():
+                hint += " (if the file's layout was misread, give it in a query with read_csv)"
             raise ConfigError(f'{key}: no column "{written}" in {self.name}; {suggest(written, self._described)}{hint}')
         return alike[0]
 
