@@ -4,6 +4,7 @@ import re
 from datetime import UTC, date, datetime
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
+MAX_YEARS = 20
 
 _UNITS = {
     spelling: seconds
@@ -36,8 +37,8 @@ def parse_duration(value: object) -> int:
         seconds += float(number) * _UNITS[unit.lower()]
     if abs(seconds - round(seconds)) > 1e-6:
         raise ValueError(f'"{text}" is not a whole number of seconds')
-    if seconds > 20 * 365 * DAY:
-        raise ValueError(f'"{text}" is past the limit of 20 years')
+    if seconds > MAX_YEARS * 365 * DAY:
+        raise ValueError(f'"{text}" is past the limit of {MAX_YEARS} years')
     return round(seconds)
 
 

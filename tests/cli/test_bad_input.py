@@ -101,6 +101,15 @@ def test_files_that_are_not_what_they_are_given_as(cli, tmp_path):
     assert "not a database" in refusal(cli("init", "sqlite:///log.csv", "--table", "log"))
 
 
+def test_a_csv_file_with_a_title_above_its_header(sqlite, cli):
+    (sqlite.folder / "log.csv").write_text("Report,,,,\n" + "id,ts,g,pred,label\n" + "1,2026-01-01,a,1,1\n")
+    sqlite.url = "duckdb://"
+    save(sqlite, {"predictions": {"table": "log.csv"}})
+    assert "read_csv" in refusal(cli("check"))
+    save(sqlite, {"predictions": {"table": None, "query": "SELECT * FROM read_csv('log.csv', skip = 1)"}})
+    assert cli("check").returncode == 0
+
+
 def test_a_missing_config_or_model(sqlite, cli):
     for command in [*COMMANDS, ("run",)]:
         assert 'start one with "fairness-exporter init"' in refusal(cli(*command))

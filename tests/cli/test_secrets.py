@@ -89,11 +89,12 @@ def test_the_daemon_neither_serves_nor_logs_nor_stores_it(store, user, state):
     with Exporter("run", cwd=store.folder) as daemon:
         scrape = daemon.scrape_until(lambda scrape: len(scrape.select("fairness_refresh_duration_seconds")) == 10)
         assert sorted(sample.value for sample in scrape.select("fairness_up")) == [0] * 5 + [1] * 5
+        pages = [daemon.get(path) for path in ("/", "/-/healthy")]
         daemon.stop()
         stored = [path.read_bytes().decode("latin-1") for path in store.folder.glob("fairness-state.db*")]
         assert bool(stored) == (state == "sqlite")
         assert "cannot connect" in daemon.log
-        assert_hidden(scrape.text, daemon.log, *stored)
+        assert_hidden(scrape.text, daemon.log, *pages, *stored)
 
 
 URL = f"postgresql://u:{CANARY}@127.0.0.1:port/db"  # never connected to

@@ -1,0 +1,82 @@
+"""docs/configuration.md agrees with the schema, the commands and the limits."""
+
+import re
+
+import pytest
+import typer.main
+from pydantic import TypeAdapter
+from ruamel.yaml import YAML
+
+from exporter.backfill import MAX_STEPS
+from exporter.cli import app
+from exporter.config.attributes import Attribute, Feature
+from exporter.config.document import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
+from exporter.config.load import MAX_BYTES
+from exporter.config.model import MAX_BUCKETS, Baseline, Model, RuleConfig
+from exporter.config.retrain import MAX_ROWS
+from exporter.config.schema import MAX_MODELS, Config, Source
+from exporter.config.tables import Outcomes, Predictions
+from exporter.durations import MAX_YEARS
+from exporter.source.codes import MAX_CLASSES
+from exporter.source.mapping import MAX_VERSIONS
+from exporter.source.profile import MAX_FEATURE_VALUES
+from exporter.web.trigger import MAX_BODY
+from tests.docs.pages import sections
+
+SECTIONS = {
+    "Top level": Config,
+    "sources.NAME": Source,
+    "models.NAME": Model,
+    "predictions": Predictions,
+    "outcomes": Outcomes,
+    "attributes.NAME": Attribute,
+    "features.NAME": Feature,
+    "baseline": Baseline,
+    "rules": RuleConfig,
+}
+
+
+def table(text):
+    """The rows of the first table."""
+    lines = re.search(r"(^\|.*\n)+", text, re.MULTILINE)[0].splitlines()[2:]
+    return [[cell.strip() for cell in line.strip("|").split(" | ")] for line in lines]
+
+
+@pytest.mark.parametrize("title", SECTIONS)
+def test_every_key_is_listed_with_its_default(title):
+    """A default in backticks is the schema's own value. One in words is worked out later, or is nothing."""
+    rows = table(sections("configuration.md", 3)[title])
+    written = {key: default for keys, default, _ in rows for key in re.findall(r"`(\w+)`", keys)}
+    fields = {field.alias or name: field for name, field in SECTIONS[title].model_fields.items()}
+    assert written.keys() == fields.keys()
+    for key, field in fields.items():
+        assert (written[key] == "required") == field.is_required(), key
+        if literal := re.fullmatch("`([^`]*)`", written[key]):
+            value = YAML(typ="safe").load(literal[1])
+            assert TypeAdapter(field.rebuild_annotation()).validate_python(value) == field.default, key
+        elif not field.is_required():
+            assert field.default in (None, (), {}), key
+
+
+def test_every_command_is_listed():
+    listed = {row[0].strip("`").split()[0] for row in table(sections("configuration.md", 2)["Commands"])}
+    assert listed == set(typer.main.get_command(app).commands)
+
+
+def most(section, key):
+    [limit] = [
+        n for rule in section.model_fields[key].metadata for a in ("max_length", "le") if (n := getattr(rule, a, 0))
+    ]
+    return limit
+
+
+def test_the_limits_are_those_of_the_code():
+    rows = table(sections("configuration.md", 2)["Limits"])
+    written = [int(number.replace(",", "")) for _, cell in rows for number in re.findall(r"\d+(?:,\d+)*", cell)]
+    assert written == [
+        *(MAX_BYTES // 1024, MAX_DEPTH, MAX_VALUES, MAX_CHARACTERS, MAX_MODELS),
+        *(most(Model, key) for key in ("attributes", "max_groups", "max_segments")),
+        *(MAX_CLASSES, MAX_VERSIONS, most(Model, "features"), MAX_FEATURE_VALUES),
+        *(most(Attribute, "map"), most(Attribute, "bins"), most(Model, "windows"), most(Model, "rules")),
+        *(MAX_BUCKETS, MAX_YEARS, MAX_STEPS, MAX_ROWS, MAX_BODY >> 20),
+    ]
