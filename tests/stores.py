@@ -1,5 +1,6 @@
 """A user's database, on any engine, and a model that reads it."""
 
+import json
 from datetime import UTC, datetime
 
 from sqlalchemy import NullPool, create_engine
@@ -57,7 +58,7 @@ class Store:
     def __init__(self, engine, url, folder):
         self.engine, self.url, self.folder = engine, url, folder
         self._writer = create_engine(parse_url("url", url, folder), poolclass=NullPool)
-        self._opened = []
+        self._opened, self._types = [], {}
 
     @classmethod
     def on(cls, engine, request, folder):
@@ -79,19 +80,25 @@ class Store:
 
     def create(self, table, columns, rows=()):
         """`columns` gives each name a key of `_TYPES`, or a type in the engine's own SQL."""
-        quote = self.quote
         kinds = {name: _TYPES.get(kind, {"": kind}) for name, kind in columns.items()}
-        typed = ", ".join(f"{quote(name)} {kind.get(self.engine, kind[''])}" for name, kind in kinds.items())
+        self._types[table] = [kind.get(self.engine, kind[""]) for kind in kinds.values()]
+        typed = ", ".join(f"{self.quote(name)} {kind}" for name, kind in zip(columns, self._types[table], strict=True))
         charset = " CHARACTER SET utf8mb4" if self.engine == "mariadb" else ""
-        self.execute(f"CREATE TABLE {quote(table)} ({typed}){charset}")
+        self.execute(f"CREATE TABLE {self.quote(table)} ({typed}){charset}")
         self.insert(table, rows)
 
     def insert(self, table, rows):
-        name = self.quote(table)
-        values = ["(" + ", ".join(map(self.literal, row)) + ")" for row in rows]
-        self.execute(
-            *(f"INSERT INTO {name} VALUES {', '.join(values[i : i + 2000])}" for i in range(0, len(values), 2000))
-        )
+        rows = list(rows)
+        parts = (self._relation(table, rows[start : start + 5000]) for start in range(0, len(rows), 5000))
+        self.execute(*(f"INSERT INTO {self.quote(table)} {part}" for part in parts))
+
+    def _relation(self, table, rows):
+        if self.engine != "trino" or len(rows) < 50:
+            return "VALUES " + ", ".join("(" + ", ".join(map(self.literal, row)) + ")" for row in rows)
+        # Trino takes many seconds to plan a long VALUES list.
+        text = json.dumps([[None if value is None else str(value) for value in row] for row in rows])
+        columns = ", ".join(f"CAST(r[{index}] AS {kind})" for index, kind in enumerate(self._types[table], 1))
+        return f"SELECT {columns} FROM UNNEST(CAST(json_parse({self.literal(text)}) AS ARRAY(ARRAY(VARCHAR)))) t(r)"
 
     def literal(self, value):
         if value is None:

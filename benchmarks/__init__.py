@@ -1,0 +1,1 @@
+"""Benchmarks. Each is run from the checkout as `python -m benchmarks.NAME`, and prints a Markdown table."""

@@ -1,0 +1,76 @@
+"""The same log on the other engines: python -m benchmarks.engines [ROWS [ENGINE ...]]"""
+
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import mean
+
+from benchmarks.log import DAY, model
+from benchmarks.measuring import Watched, row, timed
+from tests.servers import MariaDB, Trino
+from tests.stores import Store
+
+_TIMES = {
+    "sqlite": "datetime({}, 'unixepoch')",
+    "mariadb": "CAST(FROM_UNIXTIME({}) AS DATETIME)",
+    "duckdb": "make_timestamp(CAST({} AS BIGINT) * 1000000)",
+    "trino": "CAST(from_unixtime({}) AS TIMESTAMP(3))",
+}
+_HAND_WRITTEN = """SELECT CASE {} END, race, sex, approved, repaid, COUNT(*)
+    FROM predictions LEFT JOIN outcomes ON prediction_id = id GROUP BY 1, 2, 3, 4, 5"""
+
+
+def build(store: Store, rows: int, start: int) -> None:
+    """Thirty days up to `start`, and an hour more that stays out of sight until the clock reaches it."""
+    store.create("digits", {"d": "int"}, [(digit,) for digit in range(1000)])
+    step, moment = 30 * DAY / rows, _TIMES[store.engine].format
+    numbers = (
+        f"SELECT a.d * 1000000 + b.d * 1000 + c.d AS i FROM digits a, digits b, digits c WHERE a.d <= {rows // 10**6}"
+    )
+    numbers = f"({numbers}) n WHERE i < {rows + int(3600 / step)}"
+    created = f"ROUND({start - 30 * DAY} + i * {step}e0)"
+    store.execute(
+        f"""CREATE TABLE predictions AS SELECT i AS id, {moment(created)} AS created_at,
+            CASE WHEN i % 2 = 0 THEN 'female' ELSE 'male' END AS sex,
+            CASE i % 5 WHEN 0 THEN 'white' WHEN 1 THEN 'black' WHEN 2 THEN 'asian' ELSE 'other' END AS race,
+            CASE WHEN i % 7 < 3 THEN 1 ELSE 0 END AS approved FROM {numbers} ORDER BY i""",
+        f"""CREATE TABLE outcomes AS SELECT i AS prediction_id, CASE WHEN i % 11 < 8 THEN 1 ELSE 0 END AS repaid,
+            {moment(f"{created} + i * 7919 % {2 * DAY}")} AS loaded_at
+            FROM {numbers} AND i % 13 > 0 AND {created} + i * 7919 % {2 * DAY} < {start + 3600} ORDER BY 3""",
+    )
+    if store.engine in ("sqlite", "mariadb"):
+        indexed = ("predictions (id)", "predictions (created_at)", "outcomes (prediction_id)", "outcomes (loaded_at)")
+        store.execute(*(f"CREATE INDEX index_{number} ON {columns}" for number, columns in enumerate(indexed)))
+        store.execute("ANALYZE" if store.engine == "sqlite" else "ANALYZE TABLE predictions, outcomes")
+
+
+def measure(store: Store, rows: int) -> None:
+    start = int(time.time())
+    build(store, rows, start)
+    edges = (_TIMES[store.engine].format(start - days * DAY) for days in (30, 9, 7, 3, 2, 1))
+    sql = _HAND_WRITTEN.format(" ".join(f"WHEN created_at < {edge} THEN {i}" for i, edge in enumerate(edges)))
+    figures = []
+    for on in (True, False):
+        watched = Watched(store.url, model(inserted_at=on), store.folder / f"{store.engine}-{on}", start)
+        if not figures:
+            figures.append(min(timed(lambda w=watched: w.database.rows(sql)) for _ in range(2)))
+        figures += [watched.refresh(start), mean(watched.refresh(start + 60 * minute) for minute in range(1, 31))]
+    row(store.engine, *figures)
+
+
+def main(rows: int = 1_000_000, *engines: str) -> None:
+    row(f"{rows:,} rows, seconds", "query", "first load", "refresh", "first load without inserted_at", "refresh")
+    for engine in engines or _TIMES:
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            servers = {"mariadb": lambda: MariaDB({"innodb_buffer_pool_size": "4G"}), "trino": Trino}
+            url = f"{engine}:///{folder}/log.db"
+            if engine in servers:
+                url = stack.enter_context(servers[engine]()).create_database()
+            measure(Store(engine, url, folder), rows)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:2]), *sys.argv[2:])

@@ -1,0 +1,78 @@
+"""What each option adds to a refresh, and what segments add in the database: python -m benchmarks.options [ROWS]"""
+
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import mean
+
+from benchmarks.log import DAY, SERVER_SETTINGS, Log, model
+from benchmarks.measuring import Watched, row, timed
+from exporter.counts.profile import profile_every
+from exporter.durations import format_instant
+from exporter.source.database import Session
+from tests.servers import Postgres
+
+
+def options(start: float) -> dict[str, dict]:
+    baseline = {"since": format_instant(start - 30 * DAY), "until": format_instant(start - 23 * DAY)}
+    return {
+        "none": model(),
+        "population": model(attributes={"sex": {"population": {"female": 0.5, "male": 0.5}}, "race": {}}),
+        "features (three)": model(features=["income", "age", "postcode"]),
+        "baseline": model(baseline=baseline),
+        "decision": model(predictions={"decision": "decision"}),
+        "version": model(predictions={"version": "version"}),
+        "score": model(predictions={"score": "score"}),
+        "sample_rate": model(predictions={"sample_rate": {"negative": 0.1}}),
+        "control (ten strata)": model(control="region"),
+        "split_by (40 segments)": model(split_by="customer"),
+        "100 groups": model(attributes=["sex", "race", "postcode"]),
+    }
+
+
+class DatabaseClock:
+    """Adds up the time that statements take."""
+
+    def __init__(self) -> None:
+        self.seconds, rows = 0.0, Session.rows
+
+        def clocked(session: Session, sql: str) -> list:
+            found = []
+            self.seconds += timed(lambda: found.extend(rows(session, sql)))
+            return found
+
+        Session.rows = clocked
+
+
+def main(rows: int = 10_000_000) -> None:
+    clock, start = DatabaseClock(), time.time()
+    with Postgres(SERVER_SETTINGS) as server, tempfile.TemporaryDirectory() as folder:
+        log = Log(server.create_database(), rows, start, wide=True).build()
+        watched = {
+            n: Watched(log.url, m, Path(folder, str(i)), start) for i, (n, m) in enumerate(options(start).items())
+        }
+        loads, slow = {}, {}
+        for name, one in watched.items():
+            clock.seconds = 0
+            one.refresh(start)
+            loads[name] = clock.seconds
+            # Features and the baseline are counted once in many refreshes, so each bears a share of that.
+            bare = replace(one.monitor.ledger, counts=replace(one.monitor.ledger.counts, profile=None))
+            share = 60 / profile_every(one.monitor.wired.model)
+            slow[name] = share * timed(lambda one=one, bare=bare: one.monitor._profiled(bare, start))
+        costs = {name: [] for name in watched}
+        for minute in range(1, 61):
+            log.arrive(start + 60 * minute)
+            for name, one in watched.items():
+                clock.seconds = 0
+                costs[name].append((one.refresh(start + 60 * minute) + slow[name], clock.seconds + slow[name]))
+    means = {name: [*map(mean, zip(*pairs, strict=True)), loads[name]] for name, pairs in costs.items()}
+    row(f"{rows:,} rows", "mean refresh, ms", "÷ none", "its database time ÷ none", "first load's ÷ none")
+    for name, figures in means.items():
+        row(name, round(1000 * figures[0]), *(own / plain for own, plain in zip(figures, means["none"], strict=True)))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
