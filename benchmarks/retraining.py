@@ -1,0 +1,143 @@
+"""Tuned weights against Fairlearn's ExponentiatedGradient, and whole jobs, on UCI Adult (Becker and Kohavi, CC BY 4.0).
+
+    python benchmarks/retraining.py adult.csv.gz
+
+The file has a header, with the columns in FEATURES, sex, race and income.
+"""
+
+import argparse
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from fairlearn.reductions import DemographicParity, ExponentiatedGradient
+from ruamel.yaml import YAML
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from threadpoolctl import threadpool_limits
+
+from exporter.config.load import parse_config
+from exporter.retrain import weights
+from exporter.retrain.learner import Learner, frame, preparation
+from exporter.retrain.tuning import Tuner
+from exporter.source.training import Examples, Groups
+from exporter.wiring import wire_all
+
+NUMBERS = ["age", "education_years", "capital_gain", "capital_loss", "hours_per_week"]
+FEATURES = [*NUMBERS, "workclass", "marital_status", "occupation", "relationship", "country"]
+ESTIMATORS = {
+    "logistic": lambda: LogisticRegression(max_iter=1000),
+    "boosting": lambda: HistGradientBoostingClassifier(random_state=0),
+}
+SPLITS = 5
+CONFIG = """
+sources:
+  log: {{url: "sqlite:///adult.db"}}
+models:
+  adult:
+    favorable: positive
+    predictions: {{table: predictions, time: at, prediction: predicted}}
+    outcomes: {{label: income, favorable: [">50K"], unfavorable: ["<=50K"], matures_after: 0s}}
+    attributes: [{attribute}]
+    rules:
+      - {{metric: disparate_impact, min: 0.8}}
+    retrain:
+      features: [{features}]
+      max_accuracy_loss: {loss}
+"""
+
+
+def config(attribute, loss=0.05):
+    return CONFIG.format(attribute=attribute, features=", ".join(FEATURES), loss=loss)
+
+
+def examples(adult):
+    features = {name: adult[name].to_numpy(float if name in NUMBERS else object) for name in FEATURES}
+    label, ones = (adult["income"] == ">50K").to_numpy(np.int64), np.ones(len(adult))
+    return Examples(features, {"sex": Groups.of(adult["sex"].str.lower())}, label, label, ones, ones)
+
+
+def quality(predictions, rows):
+    """Disparate impact and accuracy, computed without the product."""
+    rates = pd.Series(predictions).groupby(rows.groups["sex"].index).mean()
+    return rates.min() / rates.max(), (predictions == rows.label).mean()
+
+
+def one_split(rows, make, seed, wired):
+    """Both sides are timed from the raw columns to a fitted model, and use a threshold of 0.5."""
+    order = np.random.default_rng(seed).permutation(len(rows))
+    training, validation, holdout = map(rows.take, np.split(order, [len(rows) * 3 // 5, len(rows) * 4 // 5]))
+
+    began = time.perf_counter()
+    learner = Learner("estimator", make(), training, validation, threshold=0.5)
+    tuner = Tuner(learner, wired.spec, wired.targets, {("sex", "female")}, None)
+    fits = {"tuned": tuner.tune().fit}
+    ours = time.perf_counter() - began
+
+    began = time.perf_counter()
+    prepare = preparation(training, ())
+    peer = ExponentiatedGradient(make(), DemographicParity(ratio_bound=0.9, ratio_bound_slack=0))
+    peer.fit(prepare.fit_transform(frame(training)), training.label, sensitive_features=training.groups["sex"].index)
+    theirs = time.perf_counter() - began
+
+    fits["unweighted"] = learner.fit(np.ones(len(training)))
+    fits["fixed x2"] = learner.fit(weights.fixed(training, {"sex": {"female": 2}}))
+    fits["balanced"] = learner.fit(weights.balanced(training, ["sex"]))
+    results = {name: quality(learner.model(fit).predict(frame(holdout)), holdout) for name, fit in fits.items()}
+    results["Fairlearn"] = quality(peer.predict(prepare.transform(frame(holdout)), random_state=seed), holdout)
+    return results, ours, theirs, tuner.fits
+
+
+def compare(rows):
+    wired = wire_all(parse_config(YAML(typ="safe").load(config("sex")), Path()))["adult"]
+    for name, make in ESTIMATORS.items():
+        results, ours, theirs, fits = zip(*(one_split(rows, make, seed, wired) for seed in range(SPLITS)), strict=True)
+        print(f"{name}: held-out disparate impact, mean (each split), and mean accuracy")
+        for method in results[0]:
+            impact, accuracy = np.array([result[method] for result in results]).T
+            print(f"  {method:11} {impact.mean():.3f} ({' '.join(f'{v:.3f}' for v in impact)})  {accuracy.mean():.4f}")
+        print(f"  fits in tuning: {fits}")
+        print(f"  fit time, tuned / Fairlearn: {sum(ours) / sum(theirs):.2f} ({sum(ours):.1f} s / {sum(theirs):.1f} s)")
+
+
+def whole_jobs(adult, rows):
+    """The live model is an unweighted logistic regression, fitted to a fifth of the rows. The rest are its log."""
+    order = np.random.default_rng(0).permutation(len(rows))
+    past, logged = np.split(order, [len(rows) // 5])
+    live = make_pipeline(preparation(rows, ()), ESTIMATORS["logistic"]()).fit(frame(rows.take(past)), rows.label[past])
+    log = adult.iloc[logged].assign(
+        predicted=live.predict(frame(rows.take(logged))), at=int(time.time()) - 30 * np.arange(len(logged), 0, -1)
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        with closing(sqlite3.connect(Path(folder, "adult.db"))) as database:
+            log.to_sql("predictions", database, index=False)
+        for attribute, loss in (("sex", 0.03), ("sex", 0.05), ("race", 0.05)):
+            Path(folder, "fairness.yaml").write_text(config(attribute, loss))
+            command = [sys.executable, "-m", "exporter", "retrain", "adult", "--format", "json"]
+            environment = os.environ | {"OMP_NUM_THREADS": "1"}
+            job = json.loads(subprocess.run(command, cwd=folder, env=environment, capture_output=True).stdout)
+            print(f"whole job by {attribute}, max_accuracy_loss {loss}: {job['status']}: {job['reason']}")
+            print(f"  live {job['live']}\n  candidate {job['candidate']}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("adult", type=Path)
+    adult = pd.read_csv(parser.parse_args().adult)
+    rows = examples(adult)
+    with threadpool_limits(1):
+        compare(rows)
+        whole_jobs(adult, rows)
+
+
+if __name__ == "__main__":
+    main()

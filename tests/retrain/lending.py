@@ -1,0 +1,59 @@
+"""A log of a biased lender, and jobs on it."""
+
+import json
+import time
+
+import numpy as np
+
+from exporter.config.load import parse_config
+from exporter.retrain.order import Order
+from exporter.state.jobs import Job, Trigger
+from exporter.wiring import wire_all
+from tests.stores import NOW, merged
+
+COLUMNS = {"id": "int", "ts": "int", "g": "text", "x": "float", "area": "text", "pred": "int", "label": "int"}
+RULE = {"metric": "disparate_impact", "min": 0.8}
+TRAINED = {"min_group_size": 30, "rules": [RULE], "retrain": {"features": ["x", "area"], "max_accuracy_loss": 0.1}}
+
+
+def people(number=5000, *, seed=1, now=NOW, proxy=0.95):
+    """Oldest first, as dicts. The live model is near the best there is, and approves group b 0.6 as often."""
+    rng = np.random.default_rng(seed)
+    b = rng.random(number) < 0.4
+    south = rng.random(number) < np.where(b, proxy, 1 - proxy)
+    x = rng.normal(size=number)
+    merit = x + 0.3 - 0.65 * b
+    label = merit + rng.normal(0, 0.6, number) > 0
+    columns = (
+        np.arange(number),
+        int(now) - 10 * (number - np.arange(number)),
+        np.where(b, "b", "a"),
+        x,
+        np.where(south, "South", "North"),
+        (merit > 0).astype(int),
+        label.astype(int),
+    )
+    return [dict(zip(COLUMNS, row, strict=True)) for row in zip(*(c.tolist() for c in columns), strict=True)]
+
+
+def log(store, rows, table="predictions", **more):
+    columns = COLUMNS | more
+    store.create(table, columns, [[row[name] for name in columns] for row in rows])
+
+
+def order_for(store, changes=None, earlier=(), job_id="1", base=TRAINED, **top):
+    document = store.document(base, **top)
+    document["models"]["m"] = merged(document["models"]["m"], changes or {})
+    config = parse_config(document, store.folder)
+    job = Job(id=job_id, model="m", trigger=Trigger.COMMAND, created=NOW)
+    return Order(job, config, wire_all(config)["m"], earlier=tuple(earlier))
+
+
+def write_config(store, changes, **top):
+    path = store.folder / "fairness.yaml"
+    path.write_text(json.dumps(store.document(changes, **top)))
+    return path
+
+
+def recent_people(number=5000):
+    return people(number, now=time.time())
