@@ -11,7 +11,7 @@ from exporter.fairness.spec import Scope
 from exporter.values import MISSING
 from exporter.web.page.grid import Column, Figure, Grid, Number, Row, figure
 from exporter.web.page.standing import Level
-from exporter.web.page.wording import limits, number, percent, place, round_number, title, whom
+from exporter.web.page.wording import limits, number, percent, place, round_number, scope_of, title, whom
 
 Levels = dict[tuple[Scope, str, str], Level]  # of findings, by scope, group and metric
 
@@ -24,10 +24,6 @@ _LAW_METRICS = {
     "scoring_rate": "Share of scores above the overall median.",
     "scoring_impact_ratio": "The share of scores on the favorable side of the median ÷ the highest such share.",
 }
-
-
-def scope_of(record: Record) -> Scope:
-    return Scope(*(record.get(key, "") for key in ("attribute", "segment", "class", "feature")))
 
 
 def level_of(finding: Record) -> Level:

@@ -14,7 +14,7 @@ from exporter.web.page.grid import Grid
 from exporter.web.page.headline import describe
 from exporter.web.page.rendering import render
 from exporter.web.page.standing import Level, judgements, standings, together
-from exporter.web.page.wording import counted, instant, length, limits, place, title
+from exporter.web.page.wording import counted, instant, length, limits, place, scope_of, title
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,9 @@ def html_report(audits: Sequence[Audit], errors: Sequence[str], now: float) -> b
 def _chapter(audit: Audit) -> Chapter:
     snapshot = audit.snapshot
     groups, columns, findings = (list(of(audit)) for of in (group_records, column_records, finding_records))
-    levels = {
-        (grids.scope_of(f), f["group"], f["metric"]): grids.level_of(f) for f in sorted(findings, key=grids.level_of)
-    }
+    levels = {(scope_of(f), f["group"], f["metric"]): grids.level_of(f) for f in sorted(findings, key=grids.level_of)}
     parts = []
-    for scope, members in groupby(groups, grids.scope_of):
+    for scope, members in groupby(groups, scope_of):
         records = list(members)
         unknown = records[0].get("unknown")
         note = "" if unknown is None else f"Unknown {scope.attribute}: {counted(unknown, 'prediction')}."
@@ -68,7 +66,7 @@ def _chapter(audit: Audit) -> Chapter:
     def entries(metric: str) -> Iterator[Entry]:
         for record in (*groups, *columns):
             if metric in record and record.get("group") != MISSING and not grids.is_reference(record, metric):
-                yield Entry(grids.scope_of(record), record.get("group", ""), grids.number_of(record, metric))
+                yield Entry(scope_of(record), record.get("group", ""), grids.number_of(record, metric))
 
     standing = together(standings(snapshot, judgements(snapshot)).values())
     return Chapter(

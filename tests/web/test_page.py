@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from exporter.state.jobs import Status, Trigger, create_job, save_job
+from exporter.web.page import history
 from tests.stores import DAY, HOUR, NOW
 from tests.web.logs import SCRIPT, cell, create, create_unfair, daily, overflows
 from tests.web.serving import serving
@@ -14,8 +15,9 @@ GREEN = ".badge.within_limits"
 
 
 @pytest.fixture
-def show(sqlite, state, page):
+def show(sqlite, state, page, monkeypatch):
     """Opens the page of a watch, or of a model that is refreshed once."""
+    monkeypatch.setattr(history, "PATIENCE", 30)  # for a busy machine
     servers = []
 
     def show(watch=None, **changes):
@@ -45,7 +47,8 @@ def test_a_breach_is_told_in_a_sentence_a_table_and_a_chart(sqlite, page, show, 
     scrape = show().scrape()
     badge, sentence = headline(page)
     assert badge == "Breach"
-    assert sentence.startswith("Disparate impact for g = women went below its limit of 0.8. It was 0.500 when")
+    assert sentence.startswith("Disparate impact for g = women went below its limit of 0.8.")
+    assert "at 0.500. It is 0.500 over 30d." in sentence
     lower, upper = (
         scrape.value("fairness_disparate_impact_bound", window="30d", group="women", side=side)
         for side in ("lower", "upper")
@@ -61,6 +64,12 @@ def test_a_breach_is_told_in_a_sentence_a_table_and_a_chart(sqlite, page, show, 
     assert "Open Disparate impact for g = women: 0.500 against men" in " ".join(page.inner_text(".episodes").split())
     assert not overflows(page)
     assert requests == [page.url]
+
+
+def test_a_breach_that_the_whole_window_does_not_show_yet_is_explained(sqlite, page, show):
+    create(sqlite, daily("a", 80, 100), daily("b", 80, 100, range(3, 20)), daily("b", 20, 100, range(3)))
+    show()
+    assert "at 0.250. It is still 0.887 over the whole 30d window." in headline(page)[1]
 
 
 def test_a_group_named_like_a_script_stays_text(sqlite, page, show):

@@ -5,12 +5,14 @@ import signal
 import ssl
 
 import pytest
+from pydantic import SecretStr
 
 from exporter.config.load import parse_config
 from exporter.errors import ConfigError
+from exporter.web.auth import Users
 from exporter.web.board import Board
 from exporter.web.tls import tls_context
-from tests.servers import Command
+from tests.servers import Command, Prometheus, wait_until
 from tests.web.logs import create
 from tests.web.serving import ask, basic, certify, hashed, serving
 
@@ -46,6 +48,21 @@ def test_with_tls_plain_http_is_not_served(files, context, state):
     with serving(Board(), state, tls=context(files)) as server:
         assert not is_served(server, None)
         assert is_served(server, trusting(files))
+
+
+def test_prometheus_scrapes_with_tls_and_a_password(files, context, state):
+    users = Users()
+    users.replace({"prom": SecretStr(hashed("secret"))})
+    scrape = {
+        "scheme": "https",
+        "tls_config": {"ca_file": files["cert_file"]},
+        "basic_auth": {"username": "prom", "password": "secret"},
+    }
+    with (
+        serving(Board(), state, users=users, tls=context(files)) as server,
+        Prometheus([str(server.address)], scrape=scrape) as prometheus,
+    ):
+        assert wait_until(lambda: prometheus.query("fairness_build_info"))[0]["value"][1] == "1"
 
 
 @pytest.mark.parametrize(("least", "served"), [("TLS12", True), ("TLS13", False)])

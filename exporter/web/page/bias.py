@@ -1,16 +1,17 @@
 """Where bias comes from: for each of its six sources, the clearest sign in the numbers."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from exporter.drift.snapshot import Gauge
+from exporter.drift.alarms import Signal
+from exporter.drift.snapshot import Snapshot
 from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.reading import EXPLANATIONS, Reason
 from exporter.fairness.spec import Need, Scope, Spec
 from exporter.web.page.grid import Figure, Number, figure
-from exporter.web.page.wording import title, whom
+from exporter.web.page.wording import scope_of, title, whom
 
 _SOURCES = {
     ("Historical", "The outcomes themselves are skewed."): ("base_rate_gap", "bias_amplification"),
@@ -59,7 +60,7 @@ class Source:
     note: str = ""
 
 
-def sources(spec: Spec, entries: Callable[[str], Iterable[Entry]], signals: Iterable[Gauge] | None) -> list[Source]:
+def sources(spec: Spec, entries: Callable[[str], Iterable[Entry]], signals: Sequence[Signal] | None) -> list[Source]:
     """`entries` gives a metric's numbers. Without `signals`, trends were not tested."""
     provides = spec.provides | {Need.BINARY} if spec.multiclass else spec.provides
     found = []
@@ -87,19 +88,28 @@ def _clearest(metric: str, entries: list[Entry]) -> Sign:
     return Sign(title(metric), whom(scope, group), figure(metric, number), _HINTS[metric])
 
 
-def _feedback(signals: Iterable[Gauge] | None) -> Source:
-    if signals is None:
+def loop_tests(snapshot: Snapshot, segment: str) -> list[Signal]:
+    """A widening gap counts too: it is what most loops look like from outside."""
+    tests = [Signal("gap_widening", s.scope, s.group, holds) for s, holds in snapshot.widening.items()]
+    tests += [
+        Signal(labels["signal"], scope_of(labels), labels.get("group", ""), bool(holds))
+        for name, labels, holds in snapshot.signals
+        if name == "feedback_signal"
+    ]
+    return [test for test in tests if test.scope.segment == segment]
+
+
+def _feedback(tested: Sequence[Signal] | None) -> Source:
+    if tested is None:
         return Source(*_FEEDBACK, [], "Not measured: a loop shows as a trend, which the running exporter tests.")
-    tested = [gauge for gauge in signals if gauge.name == "feedback_signal"]
-    holding: dict[str, list[str]] = {}
-    for _, labels, holds in tested:
+    holding: dict[str, set[str]] = {}
+    for name, scope, group, holds in tested:
         if holds:
-            scope = Scope(labels.get("attribute", ""), class_=labels.get("class", ""))
-            holding.setdefault(labels["signal"], []).append(whom(scope, labels["group"]) if "group" in labels else "")
+            holding.setdefault(name, set()).add(whom(scope._replace(segment=""), group) if group else "everyone")
     signs = [
-        Sign(title(name), (who[0] + f" and {len(who) - 1} more" * (len(who) > 1)) if who[0] else "", Figure("seen"))
+        Sign(title(name), min(who) + f" and {len(who) - 1} more" * (len(who) > 1), Figure("seen"))
         for name, who in holding.items()
     ]
     if signs:
         return Source(*_FEEDBACK, signs, "Consistent with a feedback loop. Counts cannot prove one.")
-    return Source(*_FEEDBACK, [], "No trend that suggests a loop was found." if tested else "Too little data to test.")
+    return Source(*_FEEDBACK, [], "No trend suggests a loop now." if tested else "Too little data to test.")

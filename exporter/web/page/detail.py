@@ -7,7 +7,7 @@ from typing import NamedTuple
 from exporter.drift.snapshot import Snapshot
 from exporter.fairness.measure import Table
 from exporter.fairness.spec import Scope
-from exporter.web.page.bias import Entry, Source, sources
+from exporter.web.page.bias import Entry, Source, loop_tests, sources
 from exporter.web.page.chart import Chart, chart
 from exporter.web.page.grid import Grid, numbers
 from exporter.web.page.groups import by_column, by_group
@@ -102,7 +102,6 @@ class Digest:
             return None
         scopes = {table.scope for table in shown}
         whole = [j for scope in {t.scope: 0 for t in tables} for j in self._judged.get(scope, ()) if _is_whole(j)]
-        signals = [gauge for gauge in snapshot.signals if gauge.labels.get("segment", "") == segment]
         return Detail(
             segment=segment,
             standing=segments[segment],
@@ -110,7 +109,7 @@ class Digest:
             attributes=[Tab(*_named(t.scope), self._standing(t.scope).level, t.scope in scopes) for t in panels],
             sections=[self._section(snapshot, table, in_full=bool(choice.attribute)) for table in shown],
             columns=by_column(whole, MAX_ROWS),
-            sources=sources(snapshot.spec, lambda metric: _entries(tables, metric), signals),
+            sources=sources(snapshot.spec, lambda metric: _entries(tables, metric), loop_tests(snapshot, segment)),
         )
 
     def _section(self, snapshot: Snapshot, table: Table, *, in_full: bool) -> Section:

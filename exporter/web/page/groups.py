@@ -29,7 +29,7 @@ def _ruled(judgement: Judgement) -> list[Figure]:
 
 
 def by_group(table: Table, judged: Sequence[Judgement], longest: Window, most: int | None) -> Grid:
-    """With `most`, only so many groups: those that stand worst."""
+    """With `most`, only so many groups: the references, and those that stand worst."""
     columns = [(j.verdict.rule.metric, f"{limits(j.verdict.rule)}, {j.verdict.rule.window}", _ruled(j)) for j in judged]
     shown = {j.verdict.rule.metric for j in judged if j.verdict.rule.window == longest.name}
     columns += [
@@ -40,6 +40,8 @@ def by_group(table: Table, judged: Sequence[Judgement], longest: Window, most: i
     order = list(range(len(table.groups)))
     if most and len(order) > most:
         order.sort(key=lambda g: max(((j.levels[g], j.excess[g]) for j in judged), default=(0, 0)), reverse=True)
+        references = {j.verdict.reference for j in judged}
+        order.sort(key=lambda group: group not in references)
     return Grid(
         table.scope.attribute,
         [Column(title(metric), note, CATALOGUE[metric].help) for metric, note, _ in columns],

@@ -75,8 +75,11 @@ def _trouble(case: Case, now: float) -> str:
     past = f"{'below' if side == 'min' else 'above'} its limit of {limit}"
     value = "withheld now" if math.isnan(case.value) else f"{number(rule.metric, case.value)} over {rule.window}"
     if episode:
-        then = "" if episode.value is None else f"{number(rule.metric, episode.value)} when "
-        return f"went {past}. It was {then}confirmed {length(now - episode.started)} ago, and is {value}."
+        then = "" if episode.value is None else f", at {number(rule.metric, episode.value)}"
+        ago = length(now - episode.started)
+        if -math.inf < case.excess <= 0:
+            value = f"still {number(rule.metric, case.value)} over the whole {rule.window} window"
+        return f"went {past}. Recent predictions confirmed that {ago} ago{then}. It is {value}."
     if case.level is Level.SUSPECTED:
         return f"is {value}, significantly {past}. No breach is confirmed."
     if case.level is Level.WIDENING:

@@ -12,7 +12,7 @@ from exporter.state.episodes import recent_episodes
 from exporter.state.jobs import Job, recent_jobs
 
 MAX_ENTRIES = 8
-_PATIENCE = 1  # seconds
+PATIENCE = 1  # seconds
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Archive:
         found: dict[str, History] = {}
         self._reader = threading.Thread(target=self._read, args=(models, found), name="history", daemon=True)
         self._reader.start()
-        self._reader.join(_PATIENCE)
+        self._reader.join(PATIENCE)
         return dict(found)
 
     def _read(self, models: Sequence[str], found: dict[str, History]) -> None:

@@ -1,6 +1,7 @@
 """Names, numbers and times, as a reader wants them."""
 
 import math
+from collections.abc import Mapping
 
 from exporter.drift.rules import Rule
 from exporter.durations import DAY, HOUR, MINUTE, format_instant
@@ -15,7 +16,7 @@ def title(name: str) -> str:
 
 def is_share(metric: str) -> bool:
     entry = CATALOGUE.get(metric)
-    return isinstance(entry, Statistic) and entry.span == (0, 1)
+    return (isinstance(entry, Statistic) and entry.span == (0, 1)) or metric.endswith("_share")
 
 
 def percent(share: float) -> str:
@@ -44,16 +45,21 @@ def limits(rule: Rule) -> str:
     return " and ".join(f"{words[side]} {round_number(rule.metric, limit)}" for side, limit in rule.limits.items())
 
 
+def scope_of(labels: Mapping[str, str]) -> Scope:
+    return Scope(*(labels.get(name.rstrip("_"), "") for name in Scope._fields))
+
+
 def place(scope: Scope, *, attribute: bool = True) -> str:
     named = [f"{key} {value}" for key, value in scope.labels.items() if key != "attribute"]
     return ", ".join(filter(None, [scope.attribute if attribute else "", *named]))
 
 
 def whom(scope: Scope, group: str) -> str:
-    """Such as "sex = female, segment acme"."""
+    """Such as "sex = female, segment acme", or "age <25"."""
     if not group:
         return place(scope)
-    return ", ".join(filter(None, [f"{scope.attribute} = {group}", place(scope, attribute=False)]))
+    relation = " " if group.startswith(("<", ">")) else " = "
+    return ", ".join(filter(None, [scope.attribute + relation + group, place(scope, attribute=False)]))
 
 
 def counted(count: float, noun: str, plural: str = "") -> str:
