@@ -52,12 +52,11 @@ models:
       - {{metric: disparate_impact, min: 0.8}}
     retrain:
       features: [{features}]
-      max_accuracy_loss: {loss}
 """
 
 
-def config(attribute, loss=0.05):
-    return CONFIG.format(attribute=attribute, features=", ".join(FEATURES), loss=loss)
+def config(attribute):
+    return CONFIG.format(attribute=attribute, features=", ".join(FEATURES))
 
 
 def examples(adult):
@@ -120,12 +119,12 @@ def whole_jobs(adult, rows):
     with tempfile.TemporaryDirectory() as folder:
         with closing(sqlite3.connect(Path(folder, "adult.db"))) as database:
             log.to_sql("predictions", database, index=False)
-        for attribute, loss in (("sex", 0.03), ("sex", 0.05), ("race", 0.05)):
-            Path(folder, "fairness.yaml").write_text(config(attribute, loss))
+        for attribute in ("sex", "race"):
+            Path(folder, "fairness.yaml").write_text(config(attribute))
             command = [sys.executable, "-m", "exporter", "retrain", "adult", "--format", "json"]
             environment = os.environ | {"OMP_NUM_THREADS": "1"}
             job = json.loads(subprocess.run(command, cwd=folder, env=environment, capture_output=True).stdout)
-            print(f"whole job by {attribute}, max_accuracy_loss {loss}: {job['status']}: {job['reason']}")
+            print(f"whole job by {attribute}: {job['status']}: {job['reason']}")
             print(f"  live {job['live']}\n  candidate {job['candidate']}")
 
 

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _TICK = 0.1
 _MAX_SILENCE = 60  # seconds without the scheduler's heartbeat, after which the daemon is not healthy
+_JOBS_EVERY = 5  # seconds at the most, between looks at the retraining jobs
 _SET_AT_START = ("listen", "state")
 
 
@@ -88,7 +89,8 @@ class Daemon:
         self._note_reload(worked=True)
         self._scheduler.add_job(self._beat, "interval", seconds=1)
         self._scheduler.add_job(self._post_process, "interval", seconds=15, next_run_time=datetime.now(UTC))
-        self._scheduler.add_job(self._retraining.tick, "interval", seconds=2, next_run_time=datetime.now(UTC))
+        look = min(self.config.interval, _JOBS_EVERY)
+        self._scheduler.add_job(self._retraining.tick, "interval", seconds=look, next_run_time=datetime.now(UTC))
         self._scheduler.start()
         self.server.start()
         log.info("serving %d model(s) on %s", len(self.monitors), self.server.url)

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 
 from exporter.config.schema import Config
@@ -45,7 +44,7 @@ class Retraining:
 
     def tick(self) -> None:
         """Start the jobs that are due. Without the state none starts, and each monitor says that it is down."""
-        with suppress(StateError):
+        try:
             if self._models:
                 interrupt_abandoned(self._state, self._clock())
             for name, (config, monitor) in self._models.items():
@@ -53,6 +52,9 @@ class Retraining:
                 if retrain and retrain.trigger == "breach" and (cause := self._cause(monitor)):
                     self._note(name, self._start(config, monitor, Trigger.BREACH, cause))
                 self._show(name, monitor)
+        except StateError:
+            for name in self._models:
+                self._board.post_gauges(name, _TOPIC, [])
 
     def request(self, name: str, firing_since: float | None) -> Job | str:
         """A job for a POST, or the reason against one. An alert is held to every rule that a breach is."""

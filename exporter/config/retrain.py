@@ -16,7 +16,6 @@ from exporter.errors import ConfigError
 MAX_ROWS = 5_000_000
 MIN_ROWS = 500
 MIN_TOKEN = 16
-JOB_PLACEHOLDER, ID_PLACEHOLDER = "{job}", "{id}"
 
 _TRAINER_KEYS = ("data", "estimator", "margin", "max_accuracy_loss", "max_rows", "output", "promote")
 

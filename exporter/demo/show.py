@@ -14,11 +14,12 @@ from exporter.daemon import Daemon
 from exporter.demo.files import MODEL, PAST, STATE_VARIABLE, TOKEN, write_config
 from exporter.demo.narrator import Narrator
 from exporter.errors import ExporterError, StateError
-from exporter.state.jobs import Job, recent_jobs
+from exporter.state.episodes import recent_episodes
+from exporter.state.jobs import recent_jobs
 
 _WELCOME = """\
 A simulated lender approves loans with a scikit-learn model. Soon it will start to refit that model on its own
-books, in which everyone that it refused counts as a bad loan. The story takes about two minutes.
+books, in which everyone that it refused counts as a bad loan. The story takes a minute or two.
 
   Status page  {url}/
   Metrics      {url}/metrics
@@ -59,11 +60,12 @@ def run_demo(folder: Path, listen: str, state: str | None) -> None:
 
 def _narrate(daemon: Daemon, began: float, over: threading.Event) -> None:
     narrator = Narrator()
-    jobs: list[Job] = []
     while not over.wait(0.5):
         if (report := daemon.board.reports().get(MODEL)) and report.health.up:
-            with suppress(StateError):
+            jobs, episodes = [], []
+            with suppress(StateError):  # the daemon logs it
                 jobs = [job for job in recent_jobs(daemon.state, MODEL) if job.created >= began]
+                episodes = [episode for episode in recent_episodes(daemon.state, MODEL) if episode.started >= began]
             minutes, seconds = divmod(int(time.time() - began), 60)
-            for line in narrator.news(report.snapshot, jobs):
+            for line in narrator.news(report.snapshot, episodes, jobs):
                 print(f"{minutes}:{seconds:02}  {line}", flush=True)

@@ -4,11 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from exporter.config.retrain import MIN_ROWS
 from exporter.fairness.measure import measure
 from exporter.fairness.reading import EXPLANATIONS, Reason
 from exporter.retrain.judging import WINDOW
+from exporter.retrain.learner import MAX_CATEGORIES
 from exporter.retrain.order import JobError, Order
 from exporter.retrain.survey import Survey, known
 from exporter.source.training import Examples, logged_examples, separate_examples
@@ -52,10 +54,24 @@ def fetch(order: Order, found: Survey) -> Parts:
         if (rarer := np.bincount(part.label, minlength=2).min()) < MIN_OF_A_CLASS:
             problem = f"only {rarer} of one class" if rarer else "only one class"
             raise JobError(f"the {len(part):,} {name} rows hold {problem}; {MIN_OF_A_CLASS} of each are needed")
-    for name, values in training.features.items():
-        if (values != values).all():
-            raise JobError(f'{order.key}.features: "{name}" has no value in any training row; remove it')
+    for name in retrain.features:
+        _check_feature(order, name, training, holdout)
     return Parts(training, validation, holdout, rows.take(by_time[: cuts[1]]), total)
+
+
+def _check_feature(order: Order, name: str, training: Examples, holdout: Examples) -> None:
+    values, about = training.features[name], f'{order.key}.features: "{name}"'
+    if pd.isna(values).all():
+        raise JobError(f"{about} has no value in any training row; remove it")
+    if values.dtype != holdout.features[name].dtype:
+        raise JobError(f"{about} is text in one of data and the log, and numbers in the other; cast it in a query")
+    if values.dtype == object and order.retrain.features[name].categorical is None:
+        numerals = pd.to_numeric(distinct := pd.Series(values).dropna().drop_duplicates(), errors="coerce").count()
+        if numerals > max(MAX_CATEGORIES, 0.9 * len(distinct)):
+            raise JobError(
+                f"{about} holds numbers as text, which may be amounts or codes; "
+                f"write {{{name}: {{categorical: false}}}} for amounts, or true for codes"
+            )
 
 
 def _refuse_selective(order: Order, found: Survey) -> None:

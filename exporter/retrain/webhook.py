@@ -10,9 +10,10 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from exporter import __version__
-from exporter.config.retrain import ID_PLACEHOLDER, JOB_PLACEHOLDER, Webhook
+from exporter.config.retrain import Webhook
 from exporter.retrain.order import JobError, Json
 
+JOB_PLACEHOLDER, ID_PLACEHOLDER = "{job}", "{id}"
 _PAUSES = (0, 1, 4)  # seconds before each attempt
 _CONFLICT = 409
 
@@ -26,13 +27,13 @@ class _NoRedirects(HTTPRedirectHandler):
 
 def wrapped(body: object, document: Json) -> object:
     """`body` with the job in place of each value `{job}`, and its id in place of `{id}` in any text."""
+    if body in (JOB_PLACEHOLDER, {"job": None}):  # the second is how YAML reads it without quotes
+        return document
     if isinstance(body, dict):
         return {key: wrapped(value, document) for key, value in body.items()}
     if isinstance(body, list):
         return [wrapped(value, document) for value in body]
-    if isinstance(body, str):
-        return document if body == JOB_PLACEHOLDER else body.replace(ID_PLACEHOLDER, document["id"])
-    return body
+    return body.replace(ID_PLACEHOLDER, document["id"]) if isinstance(body, str) else body
 
 
 def _request(webhook: Webhook, document: Json) -> Request:

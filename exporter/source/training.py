@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from exporter.config.retrain import Retrain
 from exporter.errors import ConfigError
 from exporter.source import codes
+from exporter.source.asking import bounded
 from exporter.source.database import Row
 from exporter.source.dialects.portable import Type
 from exporter.source.dimensions import Dimension, grouping
@@ -131,7 +132,7 @@ def logged_examples(
     assert mapping.time is not None
     columns = _Columns(mapping, mapping.predictions, mapping.attributes, retrain)
     with reader.database.session(f"{mapping.key}.retrain") as session:
-        selection = reader.bounded(session, Selection(mapping, mapping.time, *span))
+        selection = bounded(session, Selection(mapping, mapping.time, *span))
         steps = Steps()
         joined = steps.add(selection.rows_after(steps, columns.sql, outcomes=True))
         usable = f"SELECT * FROM {joined} WHERE {_labelled(mapping)}"

@@ -10,6 +10,7 @@ from exporter.errors import ConfigError
 from exporter.retraining import Retraining
 from exporter.source.database import open_sources
 from exporter.state.database import State
+from exporter.state.episodes import recent_episodes
 from exporter.state.jobs import recent_jobs
 from exporter.wiring import wire_all
 from tests.servers import run_command
@@ -30,7 +31,7 @@ def test_the_story_runs_from_fair_through_a_breach_to_recovery_and_shows_six_sou
             watch.refresh(4)
             retraining.tick()
             retraining.wait(120)
-            told += narrator.news(watch.monitor.snapshot, recent_jobs(state, MODEL))
+            told += narrator.news(watch.monitor.snapshot, recent_episodes(state, MODEL), recent_jobs(state, MODEL))
     story = "\n".join(told)
     chapters = ["model is fair", "gap is widening", "Breach confirmed", "started", "Job promoted", "Breach cleared"]
     assert [chapter for chapter in chapters if chapter in story] == sorted(chapters, key=story.find), story

@@ -229,6 +229,13 @@ def test_a_separate_training_set_is_what_is_learnt_from(sqlite):
     assert [card_of(outcome)["data"][part]["rows"] for part in ("training", "holdout")] == [7000, 2500]
 
 
+def test_amounts_stored_as_text_are_read_as_numbers_on_request(sqlite):
+    log(sqlite, rows := people(1000))
+    sqlite.execute("UPDATE predictions SET area = x")
+    parts = parts_of(sqlite, {"retrain": {"features": {"area": {"categorical": False}}}})
+    assert parts.training.features["area"] == pytest.approx([row["x"] for row in rows[:600]])
+
+
 def test_absent_events_are_labels(sqlite):
     log(sqlite, rows := people(1000))
     sqlite.create("defaults", {"id": "int"}, [[row["id"]] for row in rows if not row["label"]])
@@ -263,6 +270,7 @@ def test_rows_stand_for_those_that_were_left_out(sqlite, how):
         ("UPDATE predictions SET x = NULL", {}, '"x" has no value'),
         ("UPDATE predictions SET label = NULL WHERE pred = 0", {}, r"selective \(selective_outcomes.*random share"),
         ("UPDATE predictions SET label = 0 WHERE pred = 0", {}, r"selective \(outcomes_follow_predictions"),
+        ("UPDATE predictions SET area = x", {}, '"area" holds numbers as text'),
         ("SELECT 1", {"features": ["aera"]}, 'features: no column "aera".*did you mean "area"'),
         ("SELECT 1", {"estimator": f"{HERE}:neighbours"}, "KNeighborsClassifier takes no sample_weight"),
         ("SELECT 1", {"estimator": "builtins:dict"}, "dict is no scikit-learn classifier"),
