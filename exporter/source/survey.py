@@ -46,9 +46,10 @@ def survey_times(table: Table, time: TimeColumn, start: int, now: int) -> Times:
     sql, key, soon = time.column.sql, time.column.key, now + _CLOCK_SKEW
     if time.iso_text:
         since, today, beyond = (f"'{format_instant(t)[:10]}'" for t in (start - DAY, now - DAY, now + 2 * DAY))
-        shaped, position = (
-            f"{sql} LIKE '____-__-__%' AND {sql} BETWEEN '1000-01-01' AND '2999-12-31'",
-            time.position(start, soon),
+        position = time.position(start, soon)
+        shaped = (
+            f"{sql} LIKE '____-__-__%' AND {sql} BETWEEN '1000-01-01' AND '2999-12-31'"
+            f" AND SUBSTR({sql}, 6, 2) BETWEEN '01' AND '12' AND SUBSTR({sql}, 9, 2) BETWEEN '01' AND '31'"
         )
         # CASE, so that no engine parses text before it has seen the shape.
         sound = f"CASE WHEN NOT ({shaped}) THEN 0 WHEN {sql} < {since} THEN 1 WHEN {position} IS NULL THEN 0 ELSE 1 END"
@@ -72,9 +73,12 @@ def survey_times(table: Table, time: TimeColumn, start: int, now: int) -> Times:
 def _seconds(time: TimeColumn, value: object) -> float | None:
     if value is None:
         return None
+    if not time.iso_text:
+        return time.seconds(value)
+    month, _, day = str(value).rpartition("-")
     try:
-        return parse_instant(value) if time.iso_text else time.seconds(value)
-    except ValueError:  # text in the shape of a date, such as 2026-02-30
+        return parse_instant(f"{month}-01") + (int(day) - 1) * DAY  # also for February 30
+    except ValueError:
         return None
 
 

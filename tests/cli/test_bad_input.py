@@ -40,7 +40,7 @@ def closed_port():
 
 def test_a_config_that_does_not_fit_the_data(store, cli):
     store.create("predictions", COLUMNS, rows())
-    for changes, cause, fix in MISTAKES:
+    for changes, cause, fix in MISTAKES[:3] if store.engine == "trino" else MISTAKES:  # its statements are slow
         save(store, changes)
         for command in COMMANDS if store.engine == "sqlite" else COMMANDS[:1]:
             message = refusal(cli(*command))

@@ -65,9 +65,13 @@ def test_placeholder_and_future_times_are_counted_in_text_and_epochs(store, chec
 
 
 def test_unreadable_text_past_the_first_rows_is_found(sqlite, check):
-    late = [(1, text, "a", 1, 1) for text in ("01/03/2026", "n/a", f"{ago(1).date()} noon!!", 1_700_000_000)]
+    late = [
+        (1, text, "a", 1, 1) for text in ("01/03/2026", "n/a", f"{ago(1).date()} noon!!", 1_700_000_000, "2020-00-00")
+    ]
     sqlite.create("predictions", COLUMNS, rows(10_000) + late)
-    assert "or not a plausible one, in 4 rows" in check(sqlite)
+    said = check(sqlite)
+    assert "or not a plausible one, in 5 rows" in said
+    assert f"The predictions run from {late[2][1][:10]} to" in said
 
 
 def test_ids_that_never_meet_are_an_error(sqlite, check):
