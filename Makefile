@@ -18,7 +18,6 @@ lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
-	$(DEV)/bin/mypy grafana
 	$(DEV)/bin/lint-imports
 
 # Rewrites the committed dashboards and alert rules from their definitions in grafana/.

@@ -1,11 +1,7 @@
-"""The one statement that counts every tally, and the reading of its rows."""
+"""The one statement that counts every tally, and what its rows mean."""
 
-from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
-
-import numpy as np
 
 from exporter.errors import ConfigError
 from exporter.source.codes import UNSEEN, summable
@@ -15,7 +11,7 @@ from exporter.source.layout import measures_of
 from exporter.source.mapping import Mapping
 from exporter.source.selection import Selection
 from exporter.source.steps import Steps, aliased
-from exporter.tallies import CONFLICT, UNKNOWN, Cell, Counted, Kind, Measure, SheetKey, Tally, gather, pruned
+from exporter.tallies import CONFLICT, TOTAL, UNKNOWN, Cell, Kind, Measure, SheetKey, Tally
 from exporter.values import intersect
 
 _SUMS = {
@@ -85,7 +81,8 @@ class Statement:
         steps = Steps()
         rows = steps.add(selection.rows_after(steps, columns, outcomes=self.outcomes))
         rows = steps.add(f"SELECT r.*, {bucket} AS b FROM {rows} r")
-        finest = steps.add(f"SELECT b, {names}, {greatest}, {aliased(sums)} FROM {rows} r GROUP BY b, {names}")
+        finest = f"SELECT b, {names}, {greatest}, {aliased(sums)} FROM {rows} r GROUP BY b, {names}"
+        finest = steps.add(finest, mapping.dialect.once)
         # The last set has no dimension, so that it still answers when the segments are too many to fetch.
         sets = " UNION ALL ".join(f"SELECT {index} AS s" for index in range(len(self.tallies) + bool(mapping.segment)))
         masked = {name: f"CASE WHEN s IN ({self._sets_using(name)}) THEN {name} END" for name in self.names}
@@ -127,6 +124,11 @@ class Statement:
         names = {self._columns[dimension] for dimension in over}
         return {tally for tally, used in zip(self.tallies, self._uses, strict=True) if names.intersection(used)}
 
+    def total(self, rows: Iterable[Row]) -> int:
+        """How many rows were counted."""
+        everyone, at = self.tallies.index(TOTAL), self.key_from
+        return sum(int(row[at - len(self.measures)]) for row in rows if row[at] == everyone)
+
     def doubts(self, rows: Iterable[Row]) -> set[tuple[str, int]]:
         """Which of the coded columns hold a spelling not met before, or a conflict."""
         places = [(name, self.key_from + 1 + i) for i, name in enumerate(self.names) if name in ("p", "y", "decision")]
@@ -149,57 +151,3 @@ class Statement:
         outcome = mapping.outcome(stored["y"], prediction) if tally.kind in _WITH_OUTCOMES else UNKNOWN
         group = intersect([name(part) for part in self._parts(tally)])
         return (tally, name(mapping.segment)), Cell(group, level, prediction, outcome)
-
-
-@dataclass
-class _Entries:
-    cells: dict[Cell, int] = field(default_factory=dict)
-    bucket: "array[int]" = field(default_factory=lambda: array("q"))
-    cell: "array[int]" = field(default_factory=lambda: array("q"))
-    values: "array[float]" = field(default_factory=lambda: array("d"))
-
-
-class Collector:
-    """Gathers the rows of one or more statements into sheets."""
-
-    def __init__(self) -> None:
-        self.crowded: set[Tally] = set()
-        self._entries: dict[SheetKey, _Entries] = {}
-        self._ahead: set[int] = set()
-        self._newest: float | None = None
-
-    def add(self, statement: Statement, selection: Selection, rows: Sequence[Row], buckets: range) -> None:
-        if not rows:
-            return
-        self.crowded |= statement.crowded(rows[0])
-        self._ahead.update(int(row[0]) for row in rows if row[2])
-        self._newest = max(self._newest or 0, selection.time.seconds(max(row[1] for row in rows)))
-        key_from = statement.key_from
-        sums_from = key_from - len(statement.measures)
-        places: dict[Row, tuple[_Entries, int] | None] = {}
-        first, last = buckets[0], buckets[-1]
-        for row in rows:
-            key = tuple(row[key_from:])
-            if key not in places:
-                places[key] = self._place(statement.cell(key))
-            if place := places[key]:
-                entries, cell = place
-                # A float's rounding may carry a time at the very edge of the range over it.
-                entries.bucket.append(min(max(int(row[0]), first), last))
-                entries.cell.append(cell)
-                entries.values.extend(map(float, row[sums_from:key_from]))
-
-    def _place(self, found: tuple[SheetKey, Cell] | None) -> tuple[_Entries, int] | None:
-        if found is None:
-            return None
-        entries = self._entries.setdefault(found[0], _Entries())
-        return entries, entries.cells.setdefault(found[1], len(entries.cells))
-
-    def result(self) -> Counted:
-        sheets = {}
-        for key, entries in self._entries.items():
-            if key[0] not in self.crowded:
-                bucket, cell = np.asarray(entries.bucket), np.asarray(entries.cell)
-                values = np.asarray(entries.values).reshape(len(bucket), -1)
-                sheets[key] = pruned(list(entries.cells), *gather(bucket, cell, values, len(entries.cells)))
-        return Counted(sheets, frozenset(self.crowded), frozenset(self._ahead), self._newest)

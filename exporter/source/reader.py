@@ -2,27 +2,25 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from exporter.config.model import Model
 from exporter.durations import DAY
 from exporter.errors import ConfigError, StatementTimeoutError
-from exporter.source.codes import UNSEEN
-from exporter.source.counting import Collector, Statement
-from exporter.source.database import Database, Row, Session
-from exporter.source.dialects.portable import Type
+from exporter.source.asking import Asker
+from exporter.source.collecting import Collector
+from exporter.source.counting import Statement
+from exporter.source.database import Database
 from exporter.source.dimensions import Dimension
 from exporter.source.mapping import Mapping
-from exporter.source.selection import AsOf, IdRange, Selection
+from exporter.source.selection import AsOf, Selection
 from exporter.source.times import TimeColumn, ladder
-from exporter.tallies import CONFLICT, Counted, Tally
+from exporter.tallies import Counted, Tally
 
 Progress = Callable[[float], None]  # called with the share done, between statements; it may raise to stop
 
 _FIRST_SLICE = 1 / 32  # of the range, until the source's speed is known
 _ROWS_A_SLICE = 40_000  # fetched, which bounds memory
 _MAX_LADDER = 1024  # buckets in one statement, on an engine without `epoch`
-_MAX_ROUNDS = 5  # of learning spellings, in one slice
 _MAX_TIMEOUTS = 4  # in a row
 
 
@@ -33,7 +31,7 @@ class Reader:
         self.name = name
         self.model = model
         self._mapping: Mapping | None = None
-        self._latest_wins = False
+        self._asker = Asker()
         self._slice: float | None = None if cautious else float("inf")  # seconds of predictions
 
     @property
@@ -126,46 +124,9 @@ class Reader:
     ) -> int:
         bucket, buckets = _bucketing(selection.time, selection.start, selection.stop, cut)
         with self.database.session(self.mapping.key) as session:
-            if statement.outcomes:
-                selection = self.bounded(session, selection)
-            rows: list[Row] = []
-            for _ in range(_MAX_ROUNDS):
-                rows = session.rows(statement.sql(replace(selection, latest_wins=self._latest_wins), bucket))
-                if not self._learn(session, selection, statement.doubts(rows)):
-                    break
+            rows = self._asker.rows(session, statement, selection, bucket)
         collector.add(statement, selection, rows, buckets)
         return len(rows)
-
-    def bounded(self, session: Session, selection: Selection) -> Selection:
-        """With the range of its ids, which holds for the rest of the session."""
-        mapping = self.mapping
-        if not (mapping.id and mapping.outcome_id and mapping.dialect.snapshots) or selection.changed:
-            return selection
-        if mapping.id.type is not Type.INTEGER:
-            return selection
-        key = mapping.id.sql
-        [(low, high, rows)] = session.rows(selection.of(mapping.predictions, f"MIN({key}), MAX({key}), COUNT(*)"))
-        if low is None:
-            low, high = 0, -1
-        whole = isinstance(low, int) and isinstance(high, int)
-        return replace(selection, ids=IdRange(low, high, high - low < 3 * rows + 1000)) if whole else selection
-
-    def _learn(self, session: Session, selection: Selection, doubts: set[tuple[str, int]]) -> bool:
-        """Whether the statement would now give a better answer."""
-        mapping = self.mapping
-        learned = False
-        unseen = [
-            {"p": mapping.prediction, "y": mapping.label}.get(n, mapping.decision) for n, c in doubts if c == UNSEEN
-        ]
-        for table, words in mapping.vocabularies():
-            if words in unseen:
-                coded = selection.of(table, f"{words.stored} AS v, {words.sql} AS code")
-                found = session.rows(mapping.commonest(f"({coded}) r WHERE code = {UNSEEN}"))
-                learned |= words.learn(row[0] for row in found)
-        disputed = ("y", CONFLICT) in doubts or (("y", UNSEEN) in doubts and not learned)
-        if disputed and mapping.inserted_at and not self._latest_wins:
-            self._latest_wins = learned = True
-        return learned
 
     def rows_by_bucket(self, start: int, stop: int, width: int) -> dict[int, int]:
         """How many predictions each bucket holds. An index on the time is enough to answer."""

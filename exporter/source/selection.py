@@ -1,6 +1,7 @@
 """SQL for a set of predictions, each with its one outcome."""
 
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from exporter.source.codes import UNSEEN, summable
@@ -24,6 +25,14 @@ class IdRange(NamedTuple):
     dense: bool  # most ids in the range are those of the selected predictions
 
 
+class Repeats(IntEnum):
+    """What a prediction's outcome rows may be like. Each case covers those before it, and costs more."""
+
+    NONE = auto()  # one row at the most
+    AGREEING = auto()  # several, which are a conflict if they disagree
+    CORRECTED = auto()  # several, of which the latest wins
+
+
 @dataclass(frozen=True)
 class Selection:
     mapping: Mapping
@@ -33,7 +42,8 @@ class Selection:
     as_of: AsOf | None = None
     changed: tuple[int, int] | None = None  # only predictions with an outcome inserted in this range
     ids: IdRange | None = None
-    latest_wins: bool = True  # ordering a prediction's outcomes is slower, and needed only where they disagree
+    size: int | None = None  # how many predictions there are, where that holds for the whole session
+    repeats: Repeats = Repeats.CORRECTED
 
     @property
     def position(self) -> str:
@@ -91,7 +101,10 @@ class Selection:
         assert mapping.outcome_id is not None
         columns = {"k": mapping.dialect.join_key(mapping.outcome_id.sql, mapping.outcome_id.type)}
         columns |= self._outcome_columns()
-        if self.latest_wins and mapping.inserted_at:
+        if self.repeats is Repeats.NONE:
+            known = columns | {"y": f"COALESCE({columns['y']}, {UNKNOWN})"}
+            return steps.add(table.select(aliased(known), *self._outcome_conditions(joined=True)))
+        if self.repeats is Repeats.CORRECTED and mapping.inserted_at:
             rows = steps.add(self.of(table, aliased(columns | {"i": mapping.inserted_at.order(self.start, self.stop)})))
             latest = "MAX(CASE WHEN y IS NOT NULL THEN i END) OVER (PARTITION BY k)"
             kept: dict[str, str] = {
@@ -120,7 +133,7 @@ class Selection:
             conditions.append(f"{self.mapping.id.sql} IN ({self._changed_ids(self.changed)})")
         return conditions
 
-    def _outcome_conditions(self) -> list[str]:
+    def _outcome_conditions(self, *, joined: bool = False) -> list[str]:
         """Without a bound on the ids, every slice of predictions would read all the outcomes."""
         mapping = self.mapping
         assert mapping.id and mapping.outcome_id  # noqa: PT018
@@ -129,7 +142,7 @@ class Selection:
             conditions.append(f"{key} BETWEEN {self.ids.low} AND {self.ids.high}")
         if self.changed:
             conditions.append(f"{key} IN ({self._changed_ids(self.changed)})")
-        elif not (self.ids and self.ids.dense):
+        elif not (joined or (self.ids and self.ids.dense)):
             conditions.append(f"{key} IN ({self.of(mapping.predictions, mapping.id.sql)})")
         if self.as_of and (inserted := mapping.inserted_at):
             position = inserted.position(self.start, self.as_of.future)

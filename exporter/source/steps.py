@@ -11,10 +11,10 @@ class Steps:
     def __init__(self) -> None:
         self._steps: list[str] = []
 
-    def add(self, select: str) -> str:
+    def add(self, select: str, hint: str = "") -> str:
         """The step's name."""
         name = f"fairness_step_{len(self._steps)}"
-        self._steps.append(f"{name} AS ({select})")
+        self._steps.append(f"{name} AS {hint}({select})")
         return name
 
     def ending(self, select: str) -> str:

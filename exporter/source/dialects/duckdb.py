@@ -25,7 +25,7 @@ _FILE = re.compile(r".*\.(parquet|csv|tsv|json|jsonl|ndjson)(\.gz|\.zst)?", re.I
 
 
 class DuckDB(Dialect):
-    snapshots = has_epoch = True
+    snapshots = has_epoch = joins_without_index = True
     double_type, text_type = "DOUBLE", "VARCHAR"
 
     def engine_options(self, url: URL) -> dict[str, Any]:

@@ -35,8 +35,9 @@ def connect_arguments(url: URL) -> dict[str, Any]:
 
 
 class PostgreSQL(Dialect):
-    snapshots = has_epoch = True
+    snapshots = has_epoch = joins_without_index = True
     text_type = "text"
+    once = "MATERIALIZED"
 
     def engine_options(self, url: URL) -> dict[str, Any]:
         return super().engine_options(url) | {
@@ -52,6 +53,7 @@ class PostgreSQL(Dialect):
             "lock_timeout": LOCK_TIMEOUT * 1000,
             "TimeZone": "UTC",
             "jit": "off",  # compiling takes longer than most of these statements
+            "enable_sort": "off",  # the planner takes every bucket and code for distinct, and so shuns hashing
             "work_mem": "64MB",
         }
         local = "".join(f"; SET LOCAL {name} = '{value}'" for name, value in settings.items())
