@@ -1,5 +1,6 @@
 """Every config and command line in the manual is one that the program accepts."""
 
+import json
 import re
 
 import pytest
@@ -9,6 +10,7 @@ from exporter.cli import app
 from exporter.config.load import load_config
 from exporter.wiring import wire_all
 from tests.docs.pages import PAGES, blocks, command_lines, split
+from tests.stores import MODEL
 
 CONFIGS = [
     pytest.param(code, id=f"{page.name}-{number}")
@@ -42,7 +44,8 @@ def test_a_config_loads_and_wires(code, tmp_path, monkeypatch):
     for variable in re.findall(r"\$\{(\w+)\}", code):
         monkeypatch.setenv(variable, "a-value-from-the-environment")
     sources = "" if re.search("^sources:", code, re.MULTILINE) else "sources: {db: {url: 'sqlite:///log.db'}}\n"
-    (tmp_path / "fairness.yaml").write_text(sources + code)
+    # "# ..." stands for a model's other keys.
+    (tmp_path / "fairness.yaml").write_text(sources + code.replace("# ...\n", f"<<: {json.dumps(MODEL)}\n"))
     assert wire_all(load_config(tmp_path / "fairness.yaml"))
 
 
