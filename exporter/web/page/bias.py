@@ -7,35 +7,12 @@ from typing import NamedTuple
 
 from exporter.drift.alarms import Signal
 from exporter.drift.snapshot import Snapshot
+from exporter.fairness.bias import FEEDBACK, MEASURED, BiasSource
 from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.reading import EXPLANATIONS, Reason
 from exporter.fairness.spec import Need, Scope, Spec
 from exporter.web.page.grid import Figure, Number, figure
 from exporter.web.page.wording import scope_of, title, whom
-
-_SOURCES = {
-    ("Historical", "The outcomes themselves are skewed."): ("base_rate_gap", "bias_amplification"),
-    ("Representation", "A group is thin in the data."): ("representation_ratio",),
-    ("Measurement", "A feature stands in for a group."): ("proxy_strength",),
-    ("Deployment", "The model meets people it was not built for."): ("population_shift", "unseen_group_share"),
-    ("Automation", "Reviewers pass the model's errors through."): (
-        "override_rate",
-        "error_pass_through_rate",
-        "decision_disparate_impact",
-    ),
-}
-_FEEDBACK = "Feedback", "The model's decisions shape its next data."
-_HINTS = {
-    "base_rate_gap": "0 is parity",
-    "bias_amplification": "above 0, the model adds to the gap",
-    "representation_ratio": "1 matches the population",
-    "proxy_strength": "0 is no link, 1 a perfect one",
-    "population_shift": "above 0.25 is large",
-    "unseen_group_share": "groups absent from the baseline",
-    "override_rate": "near 0, review changes nothing",
-    "error_pass_through_rate": "near 100%, review catches nothing",
-    "decision_disparate_impact": "1 is parity after review",
-}
 
 
 class Entry(NamedTuple):
@@ -64,14 +41,19 @@ def sources(spec: Spec, entries: Callable[[str], Iterable[Entry]], signals: Sequ
     """`entries` gives a metric's numbers. Without `signals`, trends were not tested."""
     provides = spec.provides | {Need.BINARY} if spec.multiclass else spec.provides
     found = []
-    for heading, metrics in _SOURCES.items():
-        signs = [_clearest(name, list(entries(name))) for name in metrics if provides >= set(CATALOGUE[name].needs)]
-        lacking = " and ".join(need.value for need in CATALOGUE[metrics[0]].needs if need not in provides)
-        found.append(Source(*heading, signs, "" if signs else f"Not measured: needs {lacking}."))
+    for source in MEASURED:
+        lacking = {name: [need for need in CATALOGUE[name].needs if need not in provides] for name in source.hints}
+        signs = [_clearest(name, hint, list(entries(name))) for name, hint in source.hints.items() if not lacking[name]]
+        note = "" if signs else f"Not measured: needs {' and '.join(next(iter(lacking.values())))}."
+        found.append(Source(*_heading(source), signs, note))
     return [*found, _feedback(signals)]
 
 
-def _clearest(metric: str, entries: list[Entry]) -> Sign:
+def _heading(source: BiasSource) -> tuple[str, str]:
+    return source.name, f"{source.meaning.capitalize()}."
+
+
+def _clearest(metric: str, hint: str, entries: list[Entry]) -> Sign:
     """By the end of the interval nearest to fair, or a small group's noise would always come first."""
     known = [entry for entry in entries if not math.isnan(entry.number.value) and not entry.number.why]
     if not known:
@@ -85,7 +67,7 @@ def _clearest(metric: str, entries: list[Entry]) -> Sign:
         return -(value if math.isnan(upper) else upper)
 
     scope, group, number = max(known, key=severity)
-    return Sign(title(metric), whom(scope, group), figure(metric, number), _HINTS[metric])
+    return Sign(title(metric), whom(scope, group), figure(metric, number), hint)
 
 
 def loop_tests(snapshot: Snapshot, segment: str) -> list[Signal]:
@@ -101,7 +83,9 @@ def loop_tests(snapshot: Snapshot, segment: str) -> list[Signal]:
 
 def _feedback(tested: Sequence[Signal] | None) -> Source:
     if tested is None:
-        return Source(*_FEEDBACK, [], "Not measured: a loop shows as a trend, which the running exporter tests.")
+        return Source(
+            *_heading(FEEDBACK), [], "Not measured: a loop shows as a trend, which the running exporter tests."
+        )
     holding: dict[str, set[str]] = {}
     for name, scope, group, holds in tested:
         if holds:
@@ -111,5 +95,5 @@ def _feedback(tested: Sequence[Signal] | None) -> Source:
         for name, who in holding.items()
     ]
     if signs:
-        return Source(*_FEEDBACK, signs, "Consistent with a feedback loop. Counts cannot prove one.")
-    return Source(*_FEEDBACK, [], "No trend suggests a loop now." if tested else "Too little data to test.")
+        return Source(*_heading(FEEDBACK), signs, "Consistent with a feedback loop. Counts cannot prove one.")
+    return Source(*_heading(FEEDBACK), [], "No trend suggests a loop now." if tested else "Too little data to test.")
