@@ -23,7 +23,9 @@ def write_csv(audits: Sequence[Audit], out: TextIO) -> None:
     """One row a group, then one for each attribute or feature that has metrics of its own."""
     records = report(audits)
     rows = records["groups"] + records["columns"]
+    unusable = {model["model"]: model["unusable_rows"] for model in records["models"]}
     for row in rows:
+        row["unusable_rows_of_model"] = {reason: number for reason, number in unusable[row["model"]].items() if number}
         past = [f for f in records["findings"] if all((f.get(key) or "") == (row.get(key) or "") for key in _KEYS)]
         row["findings"] = {f["metric"]: "significant" if f["significant"] else "not significant" for f in past}
     names = dict.fromkeys(name for row in rows for name in row)

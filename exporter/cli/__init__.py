@@ -1,6 +1,5 @@
 """Thin commands. Each imports what it needs when it runs, so that --help is quick."""
 
-import logging
 import os
 import sys
 from typing import Annotated
@@ -44,7 +43,6 @@ def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     start_logging()
-    logging.getLogger("trino").propagate = False  # it sets its own level, and logs each retry unscrubbed
 
 
 def main() -> None:

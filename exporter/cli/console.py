@@ -34,6 +34,7 @@ def start_logging() -> None:
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     logging.getLogger("exporter").setLevel(logging.INFO)
     logging.getLogger("sqlalchemy").setLevel(logging.CRITICAL)  # it logs drivers' errors unscrubbed
+    logging.getLogger("trino").propagate = False  # it sets its own level, and logs each retry unscrubbed
 
 
 def parsed(option: str, text: str | None, parse: Callable[[str], T]) -> T | None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from exporter.durations import format_duration
 from exporter.errors import ExporterError, SourceError, StatementTimeoutError, UnreachableError
 from exporter.source.dialects import ADAPTERS
 from exporter.source.dialects.portable import Dialect
-from exporter.source.urls import make_engine, missing_driver, parse_url, scrub, without_secrets
+from exporter.source.urls import make_engine, missing_driver, parse_url, require_file, scrub, without_secrets
 
 Row = Sequence[Any]
 
@@ -48,8 +48,7 @@ class Database:
         self.backend = self._url.get_backend_name()
         self.timeout = source.timeout
         self.dialect = ADAPTERS.get(self.backend, Dialect)(source.timeout, folder)
-        with suppress(UnreachableError):  # a database file that is yet to appear
-            self._open()
+        self._open()
 
     @property
     def place(self) -> str:
@@ -83,6 +82,7 @@ class Database:
         """`key` is the config key to blame if a statement is refused."""
         try:
             self._open()
+            require_file(self._url)
             pooled = self.dialect.engine.raw_connection()
         except UnreachableError as error:
             raise UnreachableError(f"{self.key or 'URL'}: {error}") from None

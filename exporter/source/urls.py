@@ -34,7 +34,10 @@ def parse_url(key: str, text: str, folder: Path, password_file: Path | None = No
     if url.get_backend_name() in _FILE_BACKENDS:
         if url.host or url.username:
             raise ConfigError(f"{key}: write {backend}:///relative.db, or {backend}:////absolute/path.db")
-        return url if in_memory(url) else url.set(database=str(folder / Path(str(url.database)).expanduser()))
+        # SQLite's own form, file:log.db?mode=ro&uri=true, names the same file.
+        path = str(url.database).removeprefix("file:" if "uri" in url.query else "")
+        url = url.difference_update_query(["uri", "mode"])
+        return url if in_memory(url) else url.set(database=str(folder / Path(path).expanduser()))
     if url.port is not None and not 0 < url.port < 65536:
         raise ConfigError(f"{key}: its port is not between 1 and 65535; write {_EXAMPLE}")
     if password_file is None:
@@ -86,12 +89,10 @@ def in_memory(url: URL) -> bool:
     return url.database in (None, "", ":memory:")
 
 
-def existing_file(url: URL) -> Path:
-    """Connecting to a mistyped path would create an empty database."""
-    path = Path(url.database or "")
-    if not path.is_file():
-        raise UnreachableError(f"no database file {path}; a relative path starts at the config's folder")
-    return path
+def require_file(url: URL) -> None:
+    """A database file may be yet to appear, so this is asked at each connection."""
+    if url.get_backend_name() in _FILE_BACKENDS and not in_memory(url) and not Path(str(url.database)).is_file():
+        raise UnreachableError(f"no database file {url.database}; a relative path starts at the config's folder")
 
 
 def without_secrets(url: URL) -> URL:

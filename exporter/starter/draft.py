@@ -54,8 +54,6 @@ def draft(
 
 def _open(database: Database, option: str, name: str) -> Table:
     try:
-        with database.session():  # connects first, so that a fault of the URL is reported as that
-            pass
         return Table(database, option, Relation(table=name))
     except ExporterError as error:
         raise type(error)(str(error).replace(f"{option}.table:", f"{option}:")) from None

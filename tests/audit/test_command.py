@@ -92,3 +92,24 @@ def test_one_segment(sqlite):
     assert (group["segment"], group["selection_rate"]) == ("2", 0)
     with pytest.raises(ConfigError, match='no rows of "7"'):
         sqlite.audit({"split_by": "id"}, segment="7")
+
+
+def test_csv_says_how_many_rows_were_left_out(sqlite):
+    yesterday = time.time() - DAY
+    sqlite.create("predictions", COLUMNS, [*rows("a", 20, 9, yesterday), (0, at(yesterday), "a", 7, None)])
+    [row] = csv.DictReader(audit(sqlite, "--format", "csv").stdout.splitlines())
+    assert (row["predictions"], row["unusable_rows_of_model"]) == ("20", "unlisted_prediction: 1")
+
+
+@pytest.mark.parametrize("store", ["sqlite", "duckdb"], indirect=True)
+def test_a_missing_database_file_is_named_and_not_created(store):
+    done = audit(store)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "sources.db: no database file" in done.stderr
+    assert [path.name for path in store.folder.iterdir()] == ["fairness.yaml"]
+
+
+def test_sqlites_own_uri_form_names_the_same_file(sqlite):
+    sqlite.create("predictions", COLUMNS, rows("a", 3, 2, NOW - DAY))
+    sqlite.url = "sqlite:///file:log.sqlite?mode=ro&uri=true"
+    assert sqlite.groups()["a"]["predictions"] == 3

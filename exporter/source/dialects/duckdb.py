@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import URL, NullPool
 
 from exporter.source.dialects.portable import Dialect, Type
-from exporter.source.urls import existing_file, in_memory
+from exporter.source.urls import in_memory
 
 _TYPES = {
     "BOOLEAN": Type.BOOLEAN,
@@ -33,7 +33,6 @@ class DuckDB(Dialect):
         options = {"url": url, "poolclass": NullPool, "pool_reset_on_return": None}
         if in_memory(url):
             return options | {"url": url.set(database=":memory:")}
-        existing_file(url)
         return options | {"connect_args": {"read_only": True}}
 
     @contextmanager

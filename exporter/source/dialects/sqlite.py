@@ -4,12 +4,12 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, NullPool
 
 from exporter.source.dialects.portable import LOCK_TIMEOUT, Dialect, Type
-from exporter.source.urls import existing_file
 from exporter.values import normalise
 
 
@@ -20,7 +20,7 @@ class SQLite(Dialect):
 
     def engine_options(self, url: URL) -> dict[str, Any]:
         def connect() -> sqlite3.Connection:
-            uri = f"{existing_file(url).as_uri()}?mode=ro"
+            uri = f"{Path(url.database or '').absolute().as_uri()}?mode=ro"
             connection = sqlite3.connect(uri, uri=True, timeout=LOCK_TIMEOUT, isolation_level=None)
             connection.text_factory = lambda data: data.decode(errors="backslashreplace")
             connection.create_function("normalised", 1, normalise, deterministic=True)
