@@ -36,7 +36,7 @@ def _rule_for(subject: Subject, rules: Sequence[Rule], spec: Spec) -> Rule | Non
     return next((rule for rule in same if rule.covers(subject.scope)), None)
 
 
-class Ledger:
+class Episodes:
     """The episodes during one step. Those that no verdict can judge are left as they are."""
 
     def __init__(self, alarms: Alarms, spec: Spec, now: float) -> None:

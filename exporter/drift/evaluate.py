@@ -9,7 +9,7 @@ import numpy as np
 
 from exporter.counts.counts import Counts
 from exporter.drift.alarms import Alarms, Signal, Subject
-from exporter.drift.episodes import Ledger, judged_subjects
+from exporter.drift.episodes import Episodes, judged_subjects
 from exporter.drift.history import History, span_of
 from exporter.drift.rules import Rule, Verdict, judge
 from exporter.drift.scan import Scan
@@ -53,16 +53,16 @@ def evaluate(counts: Counts, spec: Spec, rules: Sequence[Rule], alarms: Alarms, 
         snapshot = replace(snapshot, verdicts=tuple(judge(rules, tables, closed)))
     scanned = closed[-1].recent[1] * counts.width
     due = (scanned, snapshot.rules) != (alarms.scanned, alarms.rules)
-    ledger = Ledger(alarms, spec, now)
-    ledger.follow_rules(rules)
+    episodes = Episodes(alarms, spec, now)
+    episodes.follow_rules(rules)
     for verdict in snapshot.verdicts:
         if not _is_scanned(verdict.rule):
             span, rows = _basis(counts, verdict, closed if spec.complete_after else windows, now)
-            ledger.follow_estimate(verdict, span, rows, renew=due)
+            episodes.follow_estimate(verdict, span, rows, renew=due)
     if due:
-        alarms = replace(_scan(snapshot, closed, ledger), scanned=scanned, rules=snapshot.rules)
-        ledger.follow_groups(counts)
-    alarms = ledger.onto(alarms)
+        alarms = replace(_scan(snapshot, closed, episodes), scanned=scanned, rules=snapshot.rules)
+        episodes.follow_groups(counts)
+    alarms = episodes.onto(alarms)
     signals = tuple(_gauges(snapshot, alarms.signals))
     return replace(snapshot, breaches=alarms.open, widening=dict(alarms.widening), signals=signals), alarms
 
@@ -86,8 +86,8 @@ def _basis(
     return (start * counts.width, min(stop * counts.width, now)), rows[row]
 
 
-def _scan(snapshot: Snapshot, closed: list[Window], ledger: Ledger) -> Alarms:
-    """Scan into the ledger and test the trends, one panel at a time so that memory stays small."""
+def _scan(snapshot: Snapshot, closed: list[Window], episodes: Episodes) -> Alarms:
+    """Scan into the episodes and test the trends, one panel at a time so that memory stays small."""
     verdicts: dict[Scope, list[Verdict]] = defaultdict(list)
     for verdict in snapshot.verdicts:
         if verdict.judged.any():
@@ -101,7 +101,7 @@ def _scan(snapshot: Snapshot, closed: list[Window], ledger: Ledger) -> Alarms:
         signals += loop_signals(history, table)
         for verdict in verdicts[table.scope]:
             if _is_scanned(verdict.rule):
-                ledger.follow_scan(verdict, Scan(history, verdict))
+                episodes.follow_scan(verdict, Scan(history, verdict))
             found = widening_under(history, verdict)
             trends += [(subject, found[group]) for group, subject in judged_subjects(verdict) if group in found]
     return Alarms(widening=tuple(trends), signals=tuple(signals))
