@@ -14,7 +14,7 @@ from exporter.values import normalise
 
 
 class SQLite(Dialect):
-    snapshots = has_epoch = joins_without_index = untyped = True
+    snapshots = has_epoch = untyped = True
     slice_seconds = 1.0  # outside WAL mode, a reader blocks the user's writer
     text_type = "TEXT"
 
