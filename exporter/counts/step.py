@@ -15,7 +15,7 @@ from exporter.source.selection import AsOf
 from exporter.source.verify import crowded_tallies, verify_lists
 from exporter.tallies import Bools, Counted, Floats
 
-_PROBE_BUCKETS = 48
+_PROBE_BUCKETS = 24
 _PROBE_INTERVALS = 5
 
 
@@ -88,14 +88,16 @@ class Step:
         if 0 <= self.now - ledger.probed < _PROBE_INTERVALS * timing.interval:
             return changed
         self.ledger = replace(ledger, probed=self.now)
-        start = max(ledger.first, timing.closed(self.now) - _PROBE_BUCKETS)
-        stop = max(start, int((min(ledger.refreshed, self.now) - timing.settling) // timing.width))
-        stored = self.rows()[start - ledger.first : stop - ledger.first]
-        if start < stop and self.reader.rows(*self._seconds(start, stop)) != stored.sum():
-            actual = self.reader.rows_by_bucket(*self._seconds(start, stop), timing.width)
-            changed[start - ledger.first : stop - ledger.first] = stored != [
-                actual.get(b, 0) for b in range(start, stop)
-            ]
+        stop = int((min(ledger.refreshed, self.now) - timing.settling) // timing.width)
+        start, wider = (max(ledger.first, timing.closed(self.now) - n * _PROBE_BUCKETS) for n in (1, 3))
+        if start >= stop:
+            return changed
+        stored = self.rows()[wider - ledger.first : stop - ledger.first]
+        if self.reader.rows(*self._seconds(start, stop)) != stored[start - wider :].sum():
+            # The batch may reach further back than the part of it that was noticed.
+            actual = self.reader.rows_by_bucket(*self._seconds(wider, stop), timing.width)
+            found = [actual.get(bucket, 0) for bucket in range(wider, stop)]
+            changed[wider - ledger.first : stop - ledger.first] = stored != found
         return changed
 
     def move(self) -> Bools:

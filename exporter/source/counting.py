@@ -1,6 +1,7 @@
 """The one statement that counts every tally, and what its rows mean."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from exporter.errors import ConfigError
@@ -26,6 +27,7 @@ _SUMS = {
     Measure.ERROR_2: "SUM(w * (x - v) * (x - v))",
     Measure.ERROR_4: "SUM(w * (x - v) * (x - v) * (x - v) * (x - v))",
 }
+_REMEMBERED_CELLS = 30_000
 _WITH_OUTCOMES = (Kind.OUTCOMES, Kind.DECISIONS)
 
 
@@ -52,6 +54,7 @@ class Statement:
         self._uses = [self._columns_of(tally) for tally in tallies]
         self.outcomes = any(tally.kind in _WITH_OUTCOMES for tally in tallies)
         self.names = list(dict.fromkeys(name for used in self._uses for name in used))
+        self.cell = lru_cache(_REMEMBERED_CELLS)(self._cell)  # a refresh meets the same ones as the last
         self._capped = [dimension for dimension in self._columns if dimension.cap]
 
     def _parts(self, tally: Tally) -> list[Dimension]:
@@ -134,7 +137,7 @@ class Statement:
         places = [(name, self.key_from + 1 + i) for i, name in enumerate(self.names) if name in ("p", "y", "decision")]
         return {(name, row[at]) for row in rows for name, at in places if row[at] in (UNSEEN, CONFLICT)}
 
-    def cell(self, key: Row) -> tuple[SheetKey, Cell] | None:
+    def _cell(self, key: Row) -> tuple[SheetKey, Cell] | None:
         if key[0] == len(self.tallies):
             return None
         mapping, tally = self.mapping, self.tallies[key[0]]

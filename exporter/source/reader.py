@@ -32,6 +32,7 @@ class Reader:
         self.model = model
         self._mapping: Mapping | None = None
         self._asker = Asker()
+        self._usual: Statement | None = None
         self._slice: float | None = None if cautious else float("inf")  # seconds of predictions
 
     @property
@@ -85,7 +86,7 @@ class Reader:
             if isinstance(cut, int) and not self.database.dialect.has_epoch:
                 size = min(size, cut * _MAX_LADDER)
             begin = start if size >= end - start else end - max(1, int(size))
-            statement = Statement(self.mapping, [t for t in tallies if t not in collector.crowded], feature)
+            statement = self._statement([t for t in tallies if t not in collector.crowded], feature)
             selection = Selection(self.mapping, column, begin, end, as_of, changed)
             began = time.monotonic()
             try:
@@ -105,6 +106,13 @@ class Reader:
             if collector.crowded.issuperset(tallies):
                 break
         return collector.result()
+
+    def _statement(self, tallies: list[Tally], feature: Dimension | None) -> Statement:
+        if feature:
+            return Statement(self.mapping, tallies, feature)
+        if not (self._usual and self._usual.mapping is self.mapping and self._usual.tallies == tallies):
+            self._usual = Statement(self.mapping, tallies)
+        return self._usual
 
     def _next_size(self, size: float, covered: int, seconds: float, fetched: int) -> float:
         """The slice that should take the dialect's target time.

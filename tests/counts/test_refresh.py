@@ -54,8 +54,8 @@ def test_the_sweep_is_even_and_leaves_no_bucket_for_longer_than_recount_every(sq
 
 def test_a_back_dated_batch_is_found_long_before_the_sweep(sqlite, monkeypatch):
     log = Log(sqlite, monkeypatch)
-    sqlite.insert("predictions", [(10**6 + i, at(NOW - DAY - i), "a", 1) for i in range(500)])
-    assert max(log.refresh() for _ in range(5)) < 6
+    sqlite.insert("predictions", [(10**6 + i, at(NOW - DAY + HOUR - 20 * i), "a", 1) for i in range(500)])
+    assert max(log.refresh() for _ in range(5)) < 9
     assert log.total() == 14_900
 
 

@@ -53,8 +53,10 @@ class PostgreSQL(Dialect):
             "lock_timeout": LOCK_TIMEOUT * 1000,
             "TimeZone": "UTC",
             "jit": "off",  # compiling takes longer than most of these statements
-            "enable_sort": "off",  # the planner takes every bucket and code for distinct, and so shuns hashing
-            "work_mem": "64MB",
+            # The planner takes every bucket and code for distinct, and so shuns hashing and parallel joins.
+            "enable_sort": "off",
+            "parallel_tuple_cost": 0,
+            "work_mem": "8MB",  # a parallel hash takes six times this of a container's 64 MB of shared memory
         }
         local = "".join(f"; SET LOCAL {name} = '{value}'" for name, value in settings.items())
         connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" + local)
