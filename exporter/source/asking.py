@@ -7,9 +7,16 @@ from exporter.source.counting import Statement
 from exporter.source.database import Row, Session
 from exporter.source.dialects.portable import Type
 from exporter.source.selection import IdRange, Repeats, Selection
-from exporter.tallies import CONFLICT
+from exporter.tallies import CONFLICT, Tally
 
 _MAX_LESSONS = 3  # in new spellings, for one statement
+
+
+class CrowdedError(Exception):
+    """The statement must be asked again without these tallies."""
+
+    def __init__(self, tallies: set[Tally]) -> None:
+        self.tallies = tallies
 
 
 def bounded(session: Session, selection: Selection) -> Selection:
@@ -40,6 +47,10 @@ class Asker:
         while True:
             selection = replace(selection, repeats=max(self._repeats, cheapest))
             rows = session.rows(statement.sql(selection, bucket))
+            if rows and (crowded := statement.crowded(rows[0])):
+                raise CrowdedError(crowded)
+            if not rows or rows[0][statement.places.bucket] is None:
+                return []
             doubts = statement.doubts(rows)
             if selection.repeats is Repeats.NONE and statement.total(rows) != selection.size:
                 self._repeats = Repeats.AGREEING

@@ -1,23 +1,21 @@
 """From the rows of counting statements to sheets."""
 
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import numpy as np
 
 from exporter.source.counting import Statement
 from exporter.source.database import Row
 from exporter.source.selection import Selection
-from exporter.tallies import Cell, Counted, SheetKey, Tally, gather, pruned
+from exporter.tallies import Cell, Counted, Floats, Ints, SheetKey, Tally, gather, pruned
 
 
 @dataclass
 class _Entries:
     cells: dict[Cell, int] = field(default_factory=dict)
-    bucket: "array[int]" = field(default_factory=lambda: array("q"))
-    cell: "array[int]" = field(default_factory=lambda: array("q"))
-    values: "array[float]" = field(default_factory=lambda: array("d"))
+    parts: list[tuple[Ints, Ints, Floats]] = field(default_factory=list)
 
 
 class Collector:
@@ -32,35 +30,50 @@ class Collector:
     def add(self, statement: Statement, selection: Selection, rows: Sequence[Row], buckets: range) -> None:
         if not rows:
             return
-        self.crowded |= statement.crowded(rows[0])
-        self._ahead.update(int(row[0]) for row in rows if row[2])
-        self._newest = max(self._newest or 0, selection.time.seconds(max(row[1] for row in rows)))
-        key_from = statement.key_from
-        sums_from = key_from - len(statement.measures)
-        places: dict[Row, tuple[_Entries, int] | None] = {}
-        first, last = buckets[0], buckets[-1]
-        for row in rows:
-            key = tuple(row[key_from:])
-            if key not in places:
-                places[key] = self._place(statement.cell(key))
-            if place := places[key]:
-                entries, cell = place
-                # A float's rounding may carry a time at the very edge of the range over it.
-                entries.bucket.append(min(max(int(row[0]), first), last))
-                entries.cell.append(cell)
-                entries.values.extend(map(float, row[sums_from:key_from]))
+        at = statement.places
 
-    def _place(self, found: tuple[SheetKey, Cell] | None) -> tuple[_Entries, int] | None:
-        if found is None:
-            return None
-        entries = self._entries.setdefault(found[0], _Entries())
-        return entries, entries.cells.setdefault(found[1], len(entries.cells))
+        def column(index: int) -> Floats:
+            return np.fromiter(map(itemgetter(index), rows), float, len(rows))
+
+        # A float's rounding may carry a time at the very edge of the range over it.
+        bucket = column(at.bucket).astype(np.int64).clip(buckets[0], buckets[-1])
+        values = np.column_stack([column(index) for index in at.measures])
+        self._ahead.update(bucket[column(at.ahead) > 0].tolist())
+        self._newest = max(self._newest or 0, selection.time.seconds(max(map(itemgetter(at.newest), rows))))
+        keys: dict[Row, int] = {}
+        key = np.array([keys.setdefault(tuple(row[at.key :]), len(keys)) for row in rows])
+        found = [statement.cells(stored) for stored in keys]
+        for tally in statement.tallies:
+            self._spread(tally, [cells.get(tally) for cells in found], key, bucket, values)
+
+    def _spread(
+        self, tally: Tally, cells: list[tuple[str, Cell] | None], key: Ints, bucket: Ints, values: Floats
+    ) -> None:
+        """Add the rows to one tally's sheets. `cells` gives the segment and cell of each key, if it has one."""
+        segments: dict[str, tuple[int, _Entries]] = {}
+        places = np.full((len(cells), 2), -1)
+        for index, found in enumerate(cells):
+            if found:
+                segment, cell = found
+                if segment not in segments:
+                    segments[segment] = len(segments), self._entries.setdefault((tally, segment), _Entries())
+                number, entries = segments[segment]
+                places[index] = number, entries.cells.setdefault(cell, len(entries.cells))
+        sheet, cell_index = places[key].T
+        order = np.argsort(sheet, kind="stable")
+        edges = np.searchsorted(sheet[order], np.arange(len(segments) + 1))
+        for number, entries in segments.values():
+            own = order[edges[number] : edges[number + 1]]
+            entries.parts.append(gather(bucket[own], cell_index[own], values[own], len(entries.cells)))
 
     def result(self) -> Counted:
         sheets = {}
-        for key, entries in self._entries.items():
+        for key in list(self._entries):
+            entries = self._entries.pop(key)
             if key[0] not in self.crowded:
-                bucket, cell = np.asarray(entries.bucket), np.asarray(entries.cell)
-                values = np.asarray(entries.values).reshape(len(bucket), -1)
-                sheets[key] = pruned(list(entries.cells), *gather(bucket, cell, values, len(entries.cells)))
+                whole = entries.parts[0]
+                if len(entries.parts) > 1:
+                    bucket, cell, values = map(np.concatenate, zip(*entries.parts, strict=True))
+                    whole = gather(bucket, cell, values, len(entries.cells))
+                sheets[key] = pruned(list(entries.cells), *whole)
         return Counted(sheets, frozenset(self.crowded), frozenset(self._ahead), self._newest)

@@ -1,9 +1,22 @@
 """Whether a score is above the median of its segment, worked out in the database."""
 
 from exporter.source.dimensions import Dimension
+from exporter.source.mapping import Mapping
 from exporter.source.reader import Reader
 from exporter.source.selection import Selection
 from exporter.values import normalise
+
+
+def _lower_medians(mapping: Mapping, rows: str) -> str:
+    """A score is above the median exactly when it is above the lower of the two middle scores."""
+    scored = f"({rows}) r WHERE x IS NOT NULL"
+    if mapping.dialect.has_percentile and mapping.weight is None:
+        return f"SELECT g, PERCENTILE_DISC(0.5) WITHIN GROUP (ORDER BY x) FROM {scored} GROUP BY g"
+    running = (
+        "SELECT g, x, SUM(w) OVER (PARTITION BY g ORDER BY x ROWS UNBOUNDED PRECEDING) AS below,"
+        f" SUM(w) OVER (PARTITION BY g) AS total FROM {scored}"
+    )
+    return f"SELECT g, MIN(x) FROM ({running}) r WHERE 2 * below >= total GROUP BY g"
 
 
 def above_median(reader: Reader, start: int, stop: int) -> Dimension | None:
@@ -24,12 +37,7 @@ def above_median(reader: Reader, start: int, stop: int) -> Dimension | None:
             cases = "".join(f" WHEN {stored} = {dialect.literal(value)} THEN {n}" for value, n in number.items())
             segment = f"CASE{cases} ELSE 0 END" if cases else "0"
         rows = selection.rows({"x": score, "g": segment}, outcomes=False)
-        running = (
-            "SELECT g, x, SUM(w) OVER (PARTITION BY g ORDER BY x ROWS UNBOUNDED PRECEDING) AS below,"
-            f" SUM(w) OVER (PARTITION BY g) AS total FROM ({rows}) r WHERE x IS NOT NULL"
-        )
-        # A score is above the median exactly when it is above the lower of the two middle scores.
-        medians = session.rows(f"SELECT g, MIN(x) FROM ({running}) r WHERE 2 * below >= total GROUP BY g")
+        medians = session.rows(_lower_medians(mapping, rows))
     if not medians:
         return None
     median = f"CASE {segment}" + "".join(f" WHEN {g} THEN {dialect.literal(float(x))}" for g, x in medians) + " END"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from exporter.config.model import Model
 from exporter.durations import DAY
 from exporter.errors import ConfigError, StatementTimeoutError
-from exporter.source.asking import Asker
+from exporter.source.asking import Asker, CrowdedError
 from exporter.source.collecting import Collector
 from exporter.source.counting import Statement
 from exporter.source.database import Database
@@ -91,6 +91,8 @@ class Reader:
             began = time.monotonic()
             try:
                 fetched = self._count_slice(collector, statement, selection, cut)
+            except CrowdedError as error:
+                collector.crowded |= error.tallies
             except StatementTimeoutError:
                 timeouts += 1
                 if timeouts == _MAX_TIMEOUTS or end - begin == 1:

@@ -25,7 +25,8 @@ _FILE = re.compile(r".*\.(parquet|csv|tsv|json|jsonl|ndjson)(\.gz|\.zst)?", re.I
 
 
 class DuckDB(Dialect):
-    snapshots = has_epoch = joins_without_index = True
+    snapshots = has_epoch = has_percentile = reuses_steps = joins_without_index = True
+    once = "MATERIALIZED"
     double_type, text_type = "DOUBLE", "VARCHAR"
 
     def engine_options(self, url: URL) -> dict[str, Any]:

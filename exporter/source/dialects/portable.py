@@ -37,6 +37,8 @@ class Dialect:
     has_epoch = False  # whether `epoch` works; without it, buckets are found by comparison
     joins_without_index = False  # whether a plain join is quick even where the joined column has no index
     once = ""  # makes a common table expression run once, where the planner might repeat it in each worker
+    reuses_steps = False  # whether a common table expression that is read twice runs only once
+    has_percentile = False  # whether PERCENTILE_DISC is an aggregate
     untyped = False  # whether a column can hold values of any type
     slice_seconds = 10.0  # how long one statement of a long count should take
     double_type, single_type, text_type = "DOUBLE PRECISION", "REAL", "VARCHAR(4000)"

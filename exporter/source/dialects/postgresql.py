@@ -35,7 +35,7 @@ def connect_arguments(url: URL) -> dict[str, Any]:
 
 
 class PostgreSQL(Dialect):
-    snapshots = has_epoch = joins_without_index = True
+    snapshots = has_epoch = has_percentile = reuses_steps = joins_without_index = True
     text_type = "text"
     once = "MATERIALIZED"
 

@@ -14,7 +14,7 @@ from exporter.values import normalise
 
 
 class SQLite(Dialect):
-    snapshots = has_epoch = untyped = True
+    snapshots = has_epoch = reuses_steps = untyped = True
     slice_seconds = 1.0  # outside WAL mode, a reader blocks the user's writer
     text_type = "TEXT"
 
