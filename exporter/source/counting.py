@@ -111,9 +111,8 @@ class Statement:
         sets = " UNION ALL ".join(f"SELECT {index} AS i" for index in range(len(self._sets)))
         using = {name: ", ".join(str(i) for i, s in enumerate(self._sets) if name in s) for name in self._names}
         masked = aliased({name: f"CASE WHEN i IN ({indexes}) THEN {name} END" for name, indexes in using.items()})
-        copies = steps.add(
-            f"SELECT i AS s, b, t, ahead, {', '.join(sums)}, {masked} FROM {finest} c CROSS JOIN ({sets}) e"
-        )
+        kept = ", ".join(["i AS s", "b", "t", "ahead", *sums])
+        copies = steps.add(f"SELECT {kept}, {masked} FROM {finest} c CROSS JOIN ({sets}) each_set")
         names, totals = ", ".join(self._names), aliased({name: f"SUM({name})" for name in sums})
         folded = f"SELECT s, b, {names}, {_GREATEST}, {totals} FROM {copies} c GROUP BY s, b, {names}"
         return steps.add(folded, self.mapping.dialect.once)

@@ -14,9 +14,7 @@ class Chromium:
         program = find_program("chromium", "chromium-browser", "google-chrome")
         with ExitStack() as stack:
             playwright = stack.enter_context(sync_playwright())
-            self.browser = playwright.chromium.launch(
-                executable_path=program, args=["--disable-gpu", "--disable-quic"]
-            )
+            self.browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
             stack.callback(self.browser.close)
             self._stack = stack.pop_all()
         return self
