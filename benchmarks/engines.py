@@ -23,7 +23,7 @@ _HAND_WRITTEN = """SELECT CASE {} END, race, sex, approved, repaid, COUNT(*)
 
 
 def build(store: Store, rows: int, start: int) -> None:
-    """Thirty days up to `start`, and an hour more that stays out of sight until the clock reaches it."""
+    """Thirty days up to `start`, and an hour more to come."""
     store.create("digits", {"d": "int"}, [(digit,) for digit in range(1000)])
     step, moment = 30 * DAY / rows, _TIMES[store.engine].format
     numbers = (
@@ -36,9 +36,11 @@ def build(store: Store, rows: int, start: int) -> None:
             CASE WHEN i % 2 = 0 THEN 'female' ELSE 'male' END AS sex,
             CASE i % 5 WHEN 0 THEN 'white' WHEN 1 THEN 'black' WHEN 2 THEN 'asian' ELSE 'other' END AS race,
             CASE WHEN i % 7 < 3 THEN 1 ELSE 0 END AS approved FROM {numbers} ORDER BY i""",
-        f"""CREATE TABLE outcomes AS SELECT i AS prediction_id, CASE WHEN i % 11 < 8 THEN 1 ELSE 0 END AS repaid,
+        f"""CREATE TABLE coming AS SELECT i AS prediction_id, CASE WHEN i % 11 < 8 THEN 1 ELSE 0 END AS repaid,
             {moment(f"{created} + i * 7919 % {2 * DAY}")} AS loaded_at
             FROM {numbers} AND i % 13 > 0 AND {created} + i * 7919 % {2 * DAY} < {start + 3600} ORDER BY 3""",
+        f"CREATE TABLE outcomes AS SELECT * FROM coming WHERE loaded_at < {moment(start)}",
+        f"CREATE TABLE soon AS SELECT * FROM coming WHERE loaded_at >= {moment(start)}",
     )
     if store.engine in ("sqlite", "mariadb"):
         indexed = ("predictions (id)", "predictions (created_at)", "outcomes (prediction_id)", "outcomes (loaded_at)")
@@ -51,12 +53,15 @@ def measure(store: Store, rows: int) -> None:
     build(store, rows, start)
     edges = (_TIMES[store.engine].format(start - days * DAY) for days in (30, 9, 7, 3, 2, 1))
     sql = _HAND_WRITTEN.format(" ".join(f"WHEN created_at < {edge} THEN {i}" for i, edge in enumerate(edges)))
-    figures = []
-    for on in (True, False):
-        watched = Watched(store.url, model(inserted_at=on), store.folder / f"{store.engine}-{on}", start)
-        if not figures:
-            figures.append(min(timed(lambda w=watched: w.database.rows(sql)) for _ in range(2)))
-        figures += [watched.refresh(start), mean(watched.refresh(start + 60 * minute) for minute in range(1, 31))]
+    paths = [Watched(store.url, model(inserted_at=on), store.folder / str(on), start) for on in (True, False)]
+    query = min(timed(lambda: paths[0].database.rows(sql)) for _ in range(2))
+    loads, refreshes = [watched.refresh(start) for watched in paths], []
+    for now in range(start + 60, start + 1860, 60):
+        since, until = (_TIMES[store.engine].format(moment) for moment in (now - 60, now))
+        store.execute(f"INSERT INTO outcomes SELECT * FROM soon WHERE loaded_at >= {since} AND loaded_at < {until}")
+        refreshes.append([watched.refresh(now) for watched in paths])
+    means = [mean(costs) for costs in zip(*refreshes, strict=True)]
+    figures = [query, loads[0], means[0], loads[1], means[1]]
     row(store.engine, *figures)
 
 

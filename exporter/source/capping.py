@@ -10,7 +10,7 @@ from exporter.source.steps import Steps, aliased
 def capped_select(
     dialect: Dialect, steps: Steps, cells: str, capped: Mapping[str, Dimension], columns: Sequence[str]
 ) -> str:
-    """A SELECT of how many distinct values each capped column has, and then the columns.
+    """A SELECT of a number for each capped column, above its cap if it has too many values, and then the columns.
 
     Where one has too many, there is a single row, and its columns are NULL. So it may be where there are no cells.
     """
@@ -32,7 +32,9 @@ def capped_select(
         for name, value in folded.items()
     }
     ranked = steps.add(f"SELECT c.*, {aliased(ranks)} FROM {cells} c")
-    highest = aliased({f"n{name}": f"MAX(r{name}) OVER ()" for name in capped})
+    # MariaDB takes quadratic time over MAX() OVER (), so the ranks past the cap are summed: 0 if there are none.
+    past = {name: f"CASE WHEN r{name} > {dimension.cap} THEN r{name} ELSE 0 END" for name, dimension in capped.items()}
+    highest = aliased({f"n{name}": f"SUM({rank}) OVER ()" for name, rank in past.items()})
     counted = steps.add(f"SELECT c.*, {highest}, ROW_NUMBER() OVER (ORDER BY b) AS i FROM {ranked} c")
     masked = ", ".join(f"CASE WHEN {fits} THEN {column} END" for column in columns)
     return f"SELECT {sizes}, {masked} FROM {counted} WHERE {fits} OR i = 1"

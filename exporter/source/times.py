@@ -80,9 +80,9 @@ class TimeColumn:
     def within(self, start: int, stop: int) -> str:
         """A condition that an index on the column can serve."""
         position = self.position(start, stop)
-        exact = f"{position} >= {self.literal(start)} AND {position} < {self.literal(stop)}"
         if not self.iso_text:
-            return exact
+            return f"{position} >= {self.literal(start)} AND {position} < {self.literal(stop)}"
+        exact = f"{position} BETWEEN {start} AND {stop - 1}"  # whole seconds, parsed once
         first, last = (
             _text(start - _WIDEST_OFFSET, "%Y-%m-%d"),
             _text(stop + _WIDEST_OFFSET + DAY, "%Y-%m-%d"),
@@ -118,8 +118,10 @@ class TimeColumn:
             f" WHEN LENGTH({text}) >= 16 THEN SUBSTR({text}, 1, 16) ELSE NULLIF(SUBSTR({text}, 1, 10), '') END"
         )
         wall = dialect.parse_time(f"REPLACE({clock}, 'T', ' ')")
+        # The commonest form needs no taking apart.
+        bare = self._utc(dialect.parse_time(f"REPLACE({text}, 'T', ' ')"), start, stop)
         tail = f"SUBSTR({text}, 17)"
-        shifts = ""
+        shifts = f" WHEN {text} LIKE '________________:__' THEN {bare}"
         for sign, undo in (("'+'", "-"), ("'-'", "+")):
             found = dialect.position(sign, tail)
             digits = dialect.concat(f"REPLACE(SUBSTR({tail}, {found} + 1), ':', '')", "'00'")
