@@ -27,29 +27,27 @@ for minute in range(2501):
 """
 
 
-def daemon_peak(log: Log, folder: Path, models: dict[str, dict]) -> tuple[float, float]:
-    """Peak megabytes through the first load and a few refreshes, and the seconds until all models are served."""
-    began = time.perf_counter()
+def daemon_peak(log: Log, folder: Path, models: dict[str, dict]) -> int:
+    """Peak megabytes through the first load and a few refreshes."""
     with Exporter("run", "-c", log.config(folder, models, interval="5s")) as daemon:
         while daemon.get("/metrics").count("\nfairness_up{") < len(models):
             time.sleep(0.2)
-        seconds = time.perf_counter() - began
         time.sleep(11)
         assert {sample.value for sample in daemon.scrape().select("fairness_up")} == {1}, daemon.log
-        return round(peak_megabytes(daemon.process.pid)), seconds
+        return round(peak_megabytes(daemon.process.pid))
 
 
 def main(*sizes: int) -> None:
-    row("daemon", "peak MB", "seconds to first load")
+    row("daemon", "peak MB")
     with Postgres(SERVER_SETTINGS) as server, tempfile.TemporaryDirectory() as name:
         for rows in sizes or (1_000_000, 10_000_000):
             folder = Path(name, str(rows))
             log = Log(server.create_database(), rows, time.time(), wide=True, minutes_to_come=0).build()
-            row(f"{rows:,} rows", *daemon_peak(log, folder / "two", {"m": model()}))
-            row(f"{rows:,} rows, six attributes", *daemon_peak(log, folder / "six", {"m": model(**SIX_ATTRIBUTES)}))
+            row(f"{rows:,} rows", daemon_peak(log, folder / "two", {"m": model()}))
+            row(f"{rows:,} rows, six attributes", daemon_peak(log, folder / "six", {"m": model(**SIX_ATTRIBUTES)}))
         log = Log(server.create_database(), 1_000_000, time.time() - 2500 * 60, minutes_to_come=2500).build()
         readings = run(sys.executable, "-c", _LONG_RUN, log.url, log.end, name).output.split()
-        row("1,000,000 rows, every 500 of 2,500 refreshes", ", ".join(readings), "")
+        row("1,000,000 rows, every 500 of 2,500 refreshes", ", ".join(readings))
 
 
 if __name__ == "__main__":

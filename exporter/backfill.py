@@ -109,8 +109,7 @@ def snapshots(
     for now, within in groupby(times, lambda time: time // width * width):
         counts = past.at(now)
         snapshot, alarms = evaluate(counts, wired.spec, wired.rules, alarms, now)
-        crowded = counts.crowded | (counts.profile.crowded if counts.profile else frozenset())
-        for problem in sorted(set(describe_crowded(wired.name, wired.model, crowded)) - problems):
+        for problem in sorted(set(describe_crowded(wired.name, wired.model, counts.all_crowded)) - problems):
             problems.add(problem)
             log.error("%s", problem)
         for episode in alarms.open:

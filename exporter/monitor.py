@@ -137,9 +137,7 @@ class Monitor:
         return replace(ledger, counts=replace(counts, profile=profile))
 
     def _problems(self, ledger: Ledger) -> tuple[str, ...]:
-        counts = ledger.counts
-        crowded = counts.crowded | (counts.profile.crowded if counts.profile else frozenset())
-        problems = tuple(describe_crowded(self.wired.name, self.wired.model, crowded))
+        problems = tuple(describe_crowded(self.wired.name, self.wired.model, ledger.counts.all_crowded))
         for problem in problems:
             if problem not in self.health.problems:
                 log.error("%s", problem)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from exporter.audit.scoring import scoring_rates
-from exporter.counts.counts import Counts
+from exporter.counts.between import count_between
 from exporter.counts.profile import take_profile
 from exporter.drift.evaluate import assess
 from exporter.drift.snapshot import Snapshot
@@ -14,7 +14,7 @@ from exporter.fairness.spec import Scope, Window, windows_at
 from exporter.source.database import Database
 from exporter.source.layout import tallies_of
 from exporter.source.reader import Progress, Reader
-from exporter.source.verify import crowded_tallies, describe_crowded, verify_lists
+from exporter.source.verify import describe_crowded, verify_lists
 from exporter.tallies import Kind
 from exporter.values import normalise
 from exporter.wiring import Wired
@@ -70,8 +70,7 @@ def audit(
     recent, matured = _ranges(wired, reader, period, now)
     edges = sorted({*recent, *matured})
     tallies = [tally for tally in tallies_of(model) if tally.kind is not Kind.VERSIONS]
-    counted = reader.count(tallies, edges[0], edges[-1], edges[1:-1], progress=progress)
-    counts = Counts(0, counted.sheets).without(counted.crowded | crowded_tallies(reader.mapping, counted.sheets))
+    counts = count_between(reader, tallies, edges, progress)
     verify_lists(reader.mapping, counts.sheets, edges[0], edges[-1])
     profile = take_profile(reader, counts, {_WINDOW: recent[0]}, recent[1], progress)
     scoring = scoring_rates(reader, counts, *recent)
@@ -87,6 +86,7 @@ def audit(
     # Every rule is held against this one period, and a half-loaded batch is reported as it stands.
     rules = list(dict.fromkeys(replace(rule, window=_WINDOW, confirm=True) for rule in wired.rules))
     spec = replace(wired.spec, pool_rare=False, requested=frozenset(CATALOGUE), complete_after=0)
-    snapshot = assess(replace(counts, profile=profile), spec, rules, [window], now)
-    problems = describe_crowded(wired.name, model, counts.crowded | (profile.crowded if profile else frozenset()))
+    counts = replace(counts, profile=profile)
+    snapshot = assess(counts, spec, rules, [window], now)
+    problems = describe_crowded(wired.name, model, counts.all_crowded)
     return Audit(snapshot, recent, matured, scoring, tuple(problems))

@@ -9,7 +9,7 @@ from exporter.check.notes import Note, error, fact, named, warning
 from exporter.check.reading import describe
 from exporter.check.rules import describe_rules
 from exporter.check.traffic import describe_traffic
-from exporter.counts.counts import Counts
+from exporter.counts.between import count_between
 from exporter.counts.profile import take_profile
 from exporter.drift.evaluate import assess
 from exporter.durations import format_instant
@@ -18,7 +18,8 @@ from exporter.source.database import Database
 from exporter.source.layout import tallies_of
 from exporter.source.reader import Progress, Reader
 from exporter.source.survey import count_rows, survey_times
-from exporter.source.verify import crowded_tallies, describe_crowded, verify_lists
+from exporter.source.training import verify_features
+from exporter.source.verify import describe_crowded, verify_lists
 from exporter.wiring import Wired
 
 
@@ -31,6 +32,8 @@ def review(wired: Wired, database: Database, now: int, progress: Progress | None
     mapping = reader.mapping
     table, time = mapping.predictions, mapping.time
     yield from describe(mapping)
+    if model.retrain:
+        verify_features(mapping, model.retrain)
     yield from index_advice(mapping)  # before the statements that a missing index could time out
     if not count_rows(table, table.key):
         fix = "; check where" if model.predictions.where else " yet"
@@ -65,8 +68,7 @@ def _counted(wired: Wired, reader: Reader, moment: int, now: int, progress: Prog
     windows = windows_at(wired.spec, width, moment)
     buckets = sorted({bucket for window in windows for bucket in (*window.recent, *window.matured)})
     start, *cuts, stop = (bucket * width for bucket in buckets)
-    counted = reader.count(tallies_of(wired.model), start, stop, cuts, progress=progress)
-    counts = Counts(0, counted.sheets).without(counted.crowded | crowded_tallies(mapping, counted.sheets))
+    counts = count_between(reader, tallies_of(wired.model), [start, *cuts, stop], progress)
     labelled = any(cell.labelled for sheet in counts.sheets.values() for cell in sheet.cells)
     yield from id_faults(mapping, start, stop)
     yield from outcome_faults(mapping, start, now, labelled=labelled)
@@ -74,12 +76,12 @@ def _counted(wired: Wired, reader: Reader, moment: int, now: int, progress: Prog
     profile = take_profile(
         reader, counts, {window.name: window.recent[0] * width for window in windows}, stop, progress
     )
-    crowded = counts.crowded | (profile.crowded if profile else frozenset())
-    yield from map(error, describe_crowded(wired.name, wired.model, crowded))
+    counts = replace(counts, profile=profile)
+    yield from map(error, describe_crowded(wired.name, wired.model, counts.all_crowded))
     spans = [
         Window(name, *((buckets.index(first), buckets.index(last)) for first, last in ranges))
         for name, *ranges in windows
     ]
-    snapshot = assess(replace(counts, profile=profile), wired.spec, wired.rules, spans, moment)
+    snapshot = assess(counts, wired.spec, wired.rules, spans, moment)
     yield from describe_traffic(wired, counts, snapshot)
     yield from describe_rules(snapshot)

@@ -1,5 +1,6 @@
 """Thin commands. Each imports what it needs when it runs, so that --help is quick."""
 
+import importlib
 import os
 import sys
 from typing import Annotated
@@ -43,11 +44,18 @@ def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     start_logging()
+    _load_numpy()
+
+
+def _load_numpy() -> None:
+    """Without a pool of BLAS threads, which small arrays never repay. The user's commands inherit no such limit."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        importlib.import_module("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]
 
 
 def main() -> None:
-    # The arrays are small, and a pool of BLAS threads only costs start-up time and memory.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # for a name that the locale lacks
     try:
         app(prog_name="fairness-exporter")

@@ -24,9 +24,12 @@ def check(config: ConfigFile = DEFAULT_CONFIG, model: OneModel = None) -> None:
     from exporter.config.load import load_config
     from exporter.starter.entries import unconfirmed
     from exporter.state.database import State
+    from exporter.web.tls import tls_context
 
     settings = load_config(config)
     State(settings.state.get_secret_value(), settings.folder).close()  # reads the URL, and connects to nothing
+    tls_context(settings.tls_server_config)
+    settings.read_retrain_token()
     found = Counter[Level]()
     for name in chosen(settings.models, model):
         print(f"{name}:", flush=True)

@@ -35,6 +35,11 @@ class Counts:
     def segments(self) -> list[str]:
         return sorted(segment for tally, segment in self.sheets if tally == TOTAL)
 
+    @property
+    def all_crowded(self) -> frozenset[Tally]:
+        """The profile's crowded tallies too."""
+        return self.crowded | self.profile.crowded if self.profile else self.crowded
+
     def replacing(self, start: int, stop: int, fresh: Sheets) -> Self:
         """With `fresh` in place of the buckets from `start` up to `stop`."""
         sheets = dict(fresh)

@@ -79,8 +79,7 @@ def withheld(counts: Counts, spec: Spec, windows: Sequence[Window], tables: Sequ
         seen[..., : Reason.SMALL_GROUP] = False
         for window, group, reason in np.argwhere(seen).tolist():
             yield Withheld(table.scope, windows[window].name, table.groups[group], Reason(reason))
-    crowded = counts.crowded | (counts.profile.crowded if counts.profile else frozenset())
-    scopes = sorted({Scope(tally.attribute, feature=tally.feature) for tally in crowded})
+    scopes = sorted({Scope(tally.attribute, feature=tally.feature) for tally in counts.all_crowded})
     totals = [sheet for (tally, _), sheet in counts.sheets.items() if tally == TOTAL]
     for name, recent, _ in windows:
         yield from (Withheld(scope, name, "", Reason.TOO_MANY_GROUPS) for scope in scopes)

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from exporter.counts.between import count_between
 from exporter.counts.counts import Counts
 from exporter.durations import format_instant
 from exporter.retrain.order import Json, Order
 from exporter.source.database import Database
 from exporter.source.layout import measures_of, tallies_of
 from exporter.source.reader import Reader
-from exporter.source.verify import crowded_tallies, verify_lists
+from exporter.source.verify import verify_lists
 from exporter.tallies import ABSENT_NEGATIVE, Cell, Kind, Measure, Tally
 
 
@@ -53,7 +54,6 @@ def survey(order: Order) -> Survey:
     reader = Reader(Database(f"sources.{source}", config.sources[source], config.folder), name, model, cautious=False)
     stop = int(order.job.created) + 1 - max(model.matures_after, model.predictions.complete_after)
     span = stop - (order.retrain.history or model.longest.seconds), stop
-    counted = reader.count([tally for tally in tallies_of(model) if tally.kind is Kind.OUTCOMES], *span, [])
-    counts = Counts(0, counted.sheets).without(counted.crowded | crowded_tallies(reader.mapping, counted.sheets))
+    counts = count_between(reader, [tally for tally in tallies_of(model) if tally.kind is Kind.OUTCOMES], span)
     verify_lists(reader.mapping, counts.sheets, *span)
     return Survey(reader, span, counts)

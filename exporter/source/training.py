@@ -89,6 +89,14 @@ class _Columns:
         return features, {name: _crossed([single[p] for p in self._model.groupings[name]]) for name in groupings}
 
 
+def verify_features(mapping: Mapping, retrain: Retrain) -> None:
+    """Refuse now a feature or training set that the first job would not find."""
+    _Columns(mapping, mapping.predictions, {}, retrain)
+    if retrain.data:
+        table = Table(mapping.predictions.database, f"{mapping.key}.retrain.data", retrain.data)
+        _Columns(mapping, table, {}, retrain)
+
+
 def _crossed(parts: list[Groups]) -> Groups:
     def name(places: tuple[int, ...]) -> str:
         return intersect([part.names[place] for part, place in zip(parts, places, strict=True)])

@@ -224,3 +224,9 @@ def test_group_names_stay_text(sqlite, check):
     said = check(sqlite)
     assert r'"\x1b[2jwiped\nerror: forged"' in said
     assert '"[bold]x[/]"' in said
+
+
+def test_a_feature_that_retraining_would_not_find_is_named(sqlite, check):
+    sqlite.create("predictions", COLUMNS, rows())
+    said = check(sqlite, {"retrain": {"features": ["incme"]}}, status=2)
+    assert 'models.m.retrain.features: no column "incme"' in said
