@@ -9,10 +9,13 @@ from statistics import mean
 
 from benchmarks.log import DAY, SERVER_SETTINGS, Log, model
 from benchmarks.measuring import Watched, peak_megabytes, row, timed
-from exporter.tallies import UNKNOWN, Kind, Tally
+from exporter.tallies import CONFLICT, UNKNOWN, Kind, Tally
 from tests.servers import Exporter, Postgres, wait_until
 
 _LATEST = "(SELECT DISTINCT ON (prediction_id) * FROM outcomes ORDER BY prediction_id, loaded_at DESC) outcomes"
+_UNORDERED = f"""(SELECT prediction_id,
+    CASE WHEN min(repaid) = max(repaid) THEN min(repaid) ELSE {CONFLICT} END AS repaid
+    FROM outcomes GROUP BY 1) outcomes"""
 _PLANS = (
     "SET enable_mergejoin = off",
     "SET enable_hashjoin = off",
@@ -20,9 +23,9 @@ _PLANS = (
 )
 
 
-def counting(log: Log, period: str) -> str:
+def counting(log: Log, period: str, resolved: str = _LATEST) -> str:
     return f"""SELECT {period}, race, sex, approved, repaid, count(*)
-        FROM predictions LEFT JOIN {_LATEST if log.duplicates else "outcomes"} ON prediction_id = id
+        FROM predictions LEFT JOIN {resolved if log.duplicates else "outcomes"} ON prediction_id = id
         WHERE created_at >= to_timestamp({(log.end - 32 * DAY) // 3600 * 3600}) GROUP BY 1, 2, 3, 4, 5"""
 
 
@@ -36,7 +39,8 @@ def best_query(log: Log) -> float:
 
 
 def is_exact(log: Log, watched: Watched) -> bool:
-    full = log.execute("SET work_mem = '1GB'", counting(log, "floor(date_part('epoch', created_at) / 3600)"))
+    resolved = _LATEST if watched.monitor.wired.model.outcomes.inserted_at else _UNORDERED
+    full = log.execute("SET work_mem = '1GB'", counting(log, "floor(date_part('epoch', created_at) / 3600)", resolved))
     truth = Counter({(b, f"{race} & {sex}", p, UNKNOWN if y is None else y): n for b, race, sex, p, y, n in full})
     sheet = watched.monitor.ledger.counts.sheets[Tally(Kind.OUTCOMES, "race & sex"), ""]
     entries = zip(sheet.bucket.tolist(), (sheet.cells[i] for i in sheet.cell), sheet.values[:, 0].tolist(), strict=True)

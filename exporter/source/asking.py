@@ -46,6 +46,7 @@ class Asker:
         cheapest = Repeats.NONE if selection.size and mapping.dialect.joins_without_index else Repeats.AGREEING
         while True:
             selection = replace(selection, repeats=max(self._repeats, cheapest))
+            session.prefer_hashing(on=selection.repeats is not Repeats.CORRECTED)
             rows = session.rows(statement.sql(selection, bucket))
             if rows and (crowded := statement.crowded(rows[0])):
                 raise CrowdedError(crowded)

@@ -29,6 +29,9 @@ class Session:
     def rows(self, sql: str) -> list[Row]:
         return list(self._dialect.execute(self._connection, sql).fetchall())
 
+    def prefer_hashing(self, *, on: bool) -> None:
+        self._dialect.prefer_hashing(self._connection, on=on)
+
     def describe(self, sql: str) -> list[Row]:
         cursor = self._dialect.execute(self._connection, sql)
         cursor.fetchall()

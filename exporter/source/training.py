@@ -142,7 +142,8 @@ def logged_examples(
     with reader.database.session(f"{mapping.key}.retrain") as session:
         selection = bounded(session, Selection(mapping, mapping.time, *span))
         steps = Steps()
-        joined = steps.add(selection.rows_after(steps, columns.sql, outcomes=True))
+        # Joined before it is filtered: a planner expects few rows to pass a test of codes, and would loop over them.
+        joined = steps.add(selection.rows_after(steps, columns.sql, outcomes=True), mapping.dialect.once)
         usable = f"SELECT * FROM {joined} WHERE {_labelled(mapping)}"
         sample = _sampled(steps, usable, [*columns.sql, "t", "w", "p", "y"], "t", retrain.max_rows / total)
         rows = session.rows(f"{sample} {mapping.dialect.first(retrain.max_rows)}")

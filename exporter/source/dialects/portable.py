@@ -65,6 +65,9 @@ class Dialect:
         yield
         connection.rollback()
 
+    def prefer_hashing(self, connection: Any, *, on: bool) -> None:
+        """For grouping into few cells. It must be off for a window function, which needs its sort."""
+
     def execute(self, connection: Any, sql: str) -> Any:
         """A cursor that has run one statement, whose text the driver does not scan for parameters."""
         cursor = connection.cursor()

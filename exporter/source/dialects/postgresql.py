@@ -53,15 +53,16 @@ class PostgreSQL(Dialect):
             "lock_timeout": LOCK_TIMEOUT * 1000,
             "TimeZone": "UTC",
             "jit": "off",  # compiling takes longer than most of these statements
-            # The planner takes every bucket and code for distinct, and so shuns hashing and parallel joins.
-            "enable_sort": "off",
-            "parallel_tuple_cost": 0,
+            "parallel_tuple_cost": 0,  # it takes every bucket and code for distinct, and so sees no gain in workers
             "work_mem": "8MB",  # a parallel hash takes six times this of a container's 64 MB of shared memory
         }
         local = "".join(f"; SET LOCAL {name} = '{value}'" for name, value in settings.items())
         connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" + local)
         yield
         connection.execute("ROLLBACK")
+
+    def prefer_hashing(self, connection: Any, *, on: bool) -> None:
+        connection.execute(f"SET LOCAL enable_sort = {not on}")
 
     def execute(self, connection: Any, sql: str) -> Any:
         # Binary results use the extended protocol, in which the server refuses "...; COMMIT; DELETE ...".
