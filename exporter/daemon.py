@@ -80,7 +80,7 @@ class Daemon:
     def start(self) -> None:
         sys.setswitchinterval(0.0005)  # a scrape waits this long, several times over, for a busy refresh
         try:
-            self.state.migrate()
+            self.state.check_rows()
         except NewerStateError:
             raise
         except StateError:

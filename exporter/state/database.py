@@ -1,21 +1,25 @@
 """Transactions on the state database, which is migrated before the first of them."""
 
+import logging
 import threading
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, NullPool, column, func, inspect, select, table
+from sqlalchemy import Connection, NullPool, event, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from exporter.errors import ConfigError, StateError
 from exporter.source.dialects.postgresql import connect_arguments
 from exporter.source.urls import in_memory, make_engine, parse_url, scrub, without_secrets
-from exporter.state.tables import REVISION, VERSION_TABLE
+from exporter.state import revision, rows, sqlite_file, tables
+from exporter.state.tables import REVISION
+
+log = logging.getLogger(__name__)
 
 _WAIT = 15  # seconds, for a lock or a statement
 _SLOW_FAILURE = 1  # seconds
@@ -26,7 +30,13 @@ class NewerStateError(StateError):
     """The state was written by a later release."""
 
 
+class _CorruptFileError(StateError):
+    """An SQLite file is not a sound database, or lacks part of the tables that its format has."""
+
+
 class State:
+    """The state database. `losses` counts the times that this process has set something damaged aside."""
+
     def __init__(self, url: str, folder: Path) -> None:
         self._url = parse_url("state", url, folder)
         self._sqlite = self._url.get_backend_name() == "sqlite"
@@ -40,6 +50,10 @@ class State:
         else:
             raise ConfigError("state: give an SQLite file (sqlite:///fairness-state.db) or a PostgreSQL URL")
         self._engine = make_engine("state", self._url, lambda _: options)
+        if self._sqlite:
+            event.listen(self._engine, "connect", lambda connection, _: sqlite_file.accept_any_text(connection))
+        self.losses = 0
+        self._reported: set[int] = set()  # hashes of the damaged rows that could not be moved
         self._migrating = threading.Lock()
         self._migrated = False
         self._resting = 0.0, ""  # until when, and after what error
@@ -49,24 +63,81 @@ class State:
 
     @contextmanager
     def transaction(self, lock: str | None = None) -> Iterator[Connection]:
-        """A transaction that writes must name a `lock`. Those with the same name run one at a time, on any replica."""
+        """A transaction that writes must name a `lock`. Those with the same name run one at a time, on any replica.
+
+        The damaged rows that `rows.read` meets in it are set aside when it has ended.
+        """
         self.migrate()
         try:
             with self._begin(lock) as connection:
+                damaged = rows.watch_for_damage(connection)
                 yield connection
         except StateError:
-            self._migrated = False  # the database may come back empty
+            self._migrated = False  # the database may come back empty, or its file may be corrupt
             raise
+        for row in damaged:
+            self._set_aside(row)
+
+    def check_rows(self) -> None:
+        """Set aside every row that fails its checksum. No query by model would find one whose model is damaged."""
+        with self.transaction() as connection:
+            for table in (tables.counts, tables.alarms, tables.episodes, tables.jobs):
+                rows.read(connection, table.select(), lambda _: None)
 
     def migrate(self) -> None:
+        """Bring the database to the present format. A corrupt SQLite file is set aside, and a new one begun."""
         with self._migrating:
-            if not self._migrated:
-                with self._begin(None) as connection:
-                    current = self._revision(connection) == REVISION
-                if not current:
-                    with self._begin("migrations") as connection:
-                        self._upgrade(connection)
-                self._migrated = True
+            if self._migrated:
+                return
+            path = Path(str(self._url.database))
+            opened = sqlite_file.identity(path) if self._sqlite else None
+            try:
+                self._prepare()
+            except _CorruptFileError as error:
+                if sqlite_file.identity(path) == opened:  # otherwise another process has replaced it already
+                    self._set_file_aside(path, error)
+                self._prepare()
+            self._migrated = True
+
+    def _prepare(self) -> None:
+        with self._begin(None) as connection:
+            if self._sqlite:
+                sqlite_file.check_integrity(connection)
+            stored = self._revision(connection)
+        if stored.number != REVISION or stored.damaged:
+            with self._begin("migrations") as connection:
+                self._upgrade(connection)
+        with self._begin(None) as connection:
+            for table in tables.metadata.sorted_tables:
+                connection.execute(table.select().limit(0))  # fails if the name of a column is damaged
+
+    def _set_file_aside(self, path: Path, error: StateError) -> None:
+        try:
+            kept = sqlite_file.set_aside(path)
+        except OSError:
+            kept = None
+        if kept is None:
+            raise error
+        self.losses += 1
+        log.error(
+            "%s. The file is kept as %s, and a new one is begun. Counts and breaches are worked out again from the "
+            "source; the history of breaches and of jobs is lost",
+            error,
+            kept,
+        )
+
+    def _set_aside(self, row: rows.DamagedRow) -> None:
+        """Where the database cannot be written, the row stays in place and every reader passes over it."""
+        with suppress(StateError):
+            with self._begin("damaged") as connection:
+                moved = row.move(connection, time.time())
+            if moved:
+                self.losses += 1
+                log.error("state: %s. The row is kept in %s", row.describe(), tables.damaged.name)
+            return
+        if hash(row.content) not in self._reported:
+            self._reported.add(hash(row.content))
+            log.error("state: %s. The row cannot be moved at present, and is ignored", row.describe())
 
     @contextmanager
     def _begin(self, lock: str | None) -> Iterator[Connection]:
@@ -86,33 +157,38 @@ class State:
                 else:
                     connection.exec_driver_sql(
                         f"SET LOCAL statement_timeout = '{_WAIT}s';"
+                        " SET LOCAL extra_float_digits = 3;"  # a rounded time would fail its row's checksum
                         f" SET LOCAL idle_in_transaction_session_timeout = '{4 * _WAIT}s'"
                     )
                     if lock:
                         connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"fairness {lock}".encode()))))
                 yield connection
-        except (SQLAlchemyError, OSError) as error:
-            cause = scrub(str(getattr(error, "orig", None) or error), self._url)
+        except (SQLAlchemyError, OSError, UnicodeDecodeError, sqlite_file.IntegrityCheckError) as error:
+            original = getattr(error, "orig", None) or error
+            cause = scrub(str(original), self._url)
             message, seconds = f"state: cannot use {without_secrets(self._url)}: {cause}", time.monotonic() - began
             if connection is None and seconds > _SLOW_FAILURE:
                 self._resting = time.monotonic() + _REST * seconds, message
-            raise StateError(message) from None
+            corrupt = self._sqlite and sqlite_file.shows_corruption(original)
+            raise (_CorruptFileError if corrupt else StateError)(message) from None
 
-    def _revision(self, connection: Connection) -> str | None:
-        if not inspect(connection).has_table(VERSION_TABLE):
-            return None
-        found: str | None = connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE)))
-        if found is not None and found > REVISION:
+    def _revision(self, connection: Connection) -> revision.StoredRevision:
+        found = revision.read(connection)
+        if found.number is not None and found.number > REVISION:
             raise NewerStateError(
                 f"state: {without_secrets(self._url)} was written by a newer version of fairness-exporter "
-                f"(format {found}, and this one reads up to {REVISION}); upgrade, or name another state database"
+                f"(format {found.number}, and this one reads up to {REVISION}); upgrade, or name another state database"
             )
         return found
 
     def _upgrade(self, connection: Connection) -> None:
         from alembic import command, config  # only a start that migrates pays for the import
 
-        self._revision(connection)  # another replica may have held the lock first
+        stored = self._revision(connection)  # another replica may have held the lock first
+        if stored.number and stored.damaged:
+            revision.write(connection, stored.number)
+            log.error("state: its format number was damaged, and is %s again; nothing is lost", stored.number)
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", str(files("exporter.migrations")).replace("%", "%%"))
         command.upgrade(settings, "head")
+        revision.write(connection, REVISION)

@@ -1,28 +1,39 @@
 """Stored alarms, and the history of breaches."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pydantic import TypeAdapter
 from sqlalchemy import Connection, delete, insert, or_, select, update
 
 from exporter.drift.alarms import Alarms, Episode
-from exporter.state import tables
+from exporter.state import alarm_format, rows, tables
 from exporter.state.database import State
 
-_ALARMS = TypeAdapter(Alarms)
-_EPISODE = TypeAdapter(Episode)
+
+def _episode(row: rows.Row) -> Episode:
+    return alarm_format.decode_episode(row["episode"])
 
 
 def load_alarms(state: State, model: str, fingerprint: str, now: float) -> Alarms:
-    """The stored alarms. Those raised while the model's columns or groups meant something else are ended."""
+    """The stored alarms. Those raised while the model's columns or groups meant something else are ended.
+
+    Where they were damaged, the open breaches are taken from the history.
+    """
+    query = select(tables.alarms).where(tables.alarms.c.model == model)
     with state.transaction() as connection:
-        row = connection.execute(select(tables.alarms).where(tables.alarms.c.model == model)).first()
-    if row is None:
-        return Alarms()
-    alarms = _ALARMS.validate_json(row.alarms)
-    return alarms if row.fingerprint == fingerprint else ended(alarms, now, "the model's columns or groups changed")
+        found = rows.read(
+            connection, query, lambda row: (row["fingerprint"], alarm_format.decode_alarms(row["alarms"]))
+        )
+        if not found:
+            return Alarms(open=tuple(_open_episodes(connection, model)))
+    [(stored, alarms)] = found
+    return alarms if stored == fingerprint else ended(alarms, now, "the model's columns or groups changed")
+
+
+def _open_episodes(connection: Connection, model: str) -> list[Episode]:
+    stored = tables.episodes.c
+    query = select(tables.episodes).where(stored.model == model, stored.ended.is_(None)).order_by(stored.id)
+    return rows.read(connection, query, _episode)
 
 
 def ended(alarms: Alarms, now: float, reason: str) -> Alarms:
@@ -33,36 +44,37 @@ def save_alarms(state: State, model: str, fingerprint: str, alarms: Alarms, fini
     """`finished` holds the episodes that ended since the last save."""
     with state.transaction(lock=f"alarms {model}") as connection:
         connection.execute(delete(tables.alarms).where(tables.alarms.c.model == model))
-        text = _ALARMS.dump_json(replace(alarms, ended=())).decode()
-        connection.execute(insert(tables.alarms), {"model": model, "fingerprint": fingerprint, "alarms": text})
+        values = {"model": model, "fingerprint": fingerprint, "alarms": alarm_format.encode_alarms(alarms)}
+        connection.execute(insert(tables.alarms), rows.with_checksum(tables.alarms, values))
         for episode in (*finished, *alarms.open):
             _record(connection, model, episode)
 
 
 def _record(connection: Connection, model: str, episode: Episode) -> None:
     """Replicas see one breach at slightly different times, so episodes that overlap are one episode."""
-    stored, subject = tables.episodes.c, json.dumps(episode.subject)
+    stored, subject = tables.episodes.c, alarm_format.encode_subject(episode.subject)
     overlapping = or_(stored.ended.is_(None), stored.ended > episode.started, stored.started == episode.ended)
     found = select(tables.episodes).where(stored.model == model, stored.subject == subject, overlapping)
-    row = connection.execute(found.order_by(stored.id.desc())).first()
-    if row is not None:
-        if row.ended is not None:
+    same = rows.read(connection, found.order_by(stored.id.desc()), lambda row: (row["id"], _episode(row)))
+    number, recorded = same[0] if same else (None, None)
+    if recorded is not None:
+        if recorded.ended is not None:
             return
-        episode = replace(episode, started=min(row.started, episode.started))
+        episode = replace(episode, started=min(recorded.started, episode.started))
     values = {
+        "model": model,
+        "subject": subject,
         "started": episode.started,
         "ended": episode.ended,
-        "episode": _EPISODE.dump_json(episode).decode(),
+        "episode": alarm_format.encode_episode(episode),
     }
-    if row is None:
-        connection.execute(insert(tables.episodes), {"model": model, "subject": subject, **values})
-    else:
-        connection.execute(update(tables.episodes).where(stored.id == row.id), values)
+    change = insert(tables.episodes) if recorded is None else update(tables.episodes).where(stored.id == number)
+    connection.execute(change, rows.with_checksum(tables.episodes, values))
 
 
 def recent_episodes(state: State, model: str, limit: int = 50) -> list[Episode]:
     """Open and ended ones, the newest first."""
     stored = tables.episodes.c
-    newest = select(stored.episode).where(stored.model == model).order_by(stored.started.desc()).limit(limit)
+    newest = select(tables.episodes).where(stored.model == model).order_by(stored.started.desc()).limit(limit)
     with state.transaction() as connection:
-        return [_EPISODE.validate_json(text) for text in connection.scalars(newest)]
+        return rows.read(connection, newest, _episode)

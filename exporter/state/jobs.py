@@ -3,15 +3,15 @@
 import json
 import secrets
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, insert, select, update
+from sqlalchemy import Connection, func, insert, select, update
 
 from exporter.drift.alarms import Subject
 from exporter.durations import format_instant
-from exporter.state import tables
+from exporter.state import alarm_format, rows, tables
 from exporter.state.database import State
 from exporter.values import printable
 
@@ -20,6 +20,8 @@ _HISTORY = 50
 
 
 class Status(StrEnum):
+    """How far a job has come. The values are stored, so they never change."""
+
     QUEUED = "queued"
     RUNNING = "running"
     ACCEPTED = "accepted"
@@ -34,6 +36,8 @@ ACTIVE = (Status.QUEUED, Status.RUNNING)
 
 
 class Trigger(StrEnum):
+    """What started a job. The values are stored, so they never change."""
+
     BREACH = "breach"
     COMMAND = "command"  # `retrain MODEL`
     REQUEST = "request"  # a POST
@@ -62,21 +66,48 @@ class Job:
 _stored = tables.jobs.c
 
 
-def _job(row: Row[Any]) -> Job:
-    values = {name: value for name, value in row._asdict().items() if name not in ("number", "heartbeat")}
-    parsed = {"trigger": Trigger(row.trigger), "status": Status(row.status), "details": json.loads(row.details)}
-    return Job(**values | parsed)
+def _job(row: rows.Row) -> Job:
+    return Job(
+        id=row["id"],
+        model=row["model"],
+        trigger=Trigger(row["trigger"]),
+        status=Status(row["status"]),
+        reason=row["reason"],
+        artifact=row["artifact"],
+        created=row["created"],
+        started=row["started"],
+        finished=row["finished"],
+        details=_details(row["details"]),
+    )
+
+
+def _details(text: str) -> dict[str, Any]:
+    details: dict[str, Any] = json.loads(text)
+    if details.get("live", {}).keys() - details.get("candidate", {}).keys():
+        raise ValueError("the candidate lacks a score that the live model has")
+    return details
 
 
 def _values(job: Job, now: float) -> dict[str, Any]:
-    # The reason may quote anything, and PostgreSQL refuses text with a NUL.
-    texts = {"reason": printable(job.reason), "details": json.dumps(job.details, allow_nan=False)}
-    return asdict(job) | texts | {"heartbeat": now}
+    values = {
+        "id": job.id,
+        "model": job.model,
+        "trigger": job.trigger.value,
+        "status": job.status.value,
+        "reason": printable(job.reason),  # it may quote anything, and PostgreSQL refuses text with a NUL
+        "artifact": job.artifact,
+        "created": job.created,
+        "started": job.started,
+        "finished": job.finished,
+        "heartbeat": now,
+        "details": json.dumps(job.details, allow_nan=False),
+    }
+    return rows.with_checksum(tables.jobs, values)
 
 
 def _newest(connection: Connection, model: str | None, limit: int) -> list[Job]:
     query = select(tables.jobs).order_by(_stored.number.desc()).limit(limit)
-    return [_job(row) for row in connection.execute(query if model is None else query.where(_stored.model == model))]
+    return rows.read(connection, query if model is None else query.where(_stored.model == model), _job)
 
 
 def recent_jobs(state: State, model: str | None, limit: int = _HISTORY) -> list[Job]:
@@ -88,15 +119,16 @@ def recent_jobs(state: State, model: str | None, limit: int = _HISTORY) -> list[
 def count_jobs(state: State, model: str) -> dict[Status, int]:
     query = select(_stored.status, func.count()).where(_stored.model == model).group_by(_stored.status)
     with state.transaction() as connection:
-        return dict.fromkeys(Status, 0) | {Status(status): number for status, number in connection.execute(query)}
+        numbers = dict(connection.execute(query).all())
+    return {status: numbers.get(status.value, 0) for status in Status}
 
 
 def create_job(state: State, model: str, trigger: Trigger, now: float, hold: Callable[[list[Job]], str]) -> Job | str:
     """A queued job, or the reason against one. `hold` finds that in the model's jobs, under a lock on them."""
     with state.transaction(lock=f"jobs {model}") as connection:
         jobs = _newest(connection, model, _HISTORY)
-        if jobs and jobs[0].status in ACTIVE:
-            return f"job {jobs[0].id} is still {jobs[0].status}"
+        if active := next((job for job in jobs if job.status in ACTIVE), None):
+            return f"job {active.id} is still {active.status}"
         if reason := hold(jobs):
             return reason
         # Unique beyond this database, since other systems deduplicate on it.
@@ -107,35 +139,38 @@ def create_job(state: State, model: str, trigger: Trigger, now: float, hold: Cal
 
 
 def save_job(state: State, job: Job, now: float) -> bool:
-    """Also the heartbeat. False if the job was given up for dead meanwhile.
+    """Also the heartbeat. False if the job was given up for dead meanwhile, or its row was lost.
 
-    Only its real end replaces that, since a promotion that did happen must be known.
+    Its real end is recorded even then, since a promotion that did happen must be known.
     """
     change = update(tables.jobs).where(_stored.id == job.id)
     with state.transaction(lock=f"jobs {job.model}") as connection:
-        change = change.where(_stored.status.in_(ACTIVE)) if job.status in ACTIVE else change
-        return bool(connection.execute(change, _values(job, now)).rowcount)
+        if job.status in ACTIVE:
+            return bool(connection.execute(change.where(_stored.status.in_(ACTIVE)), _values(job, now)).rowcount)
+        if not connection.execute(change, _values(job, now)).rowcount:
+            connection.execute(insert(tables.jobs), _values(job, now))
+        return True
 
 
 def interrupt_abandoned(state: State, now: float) -> None:
     """End the jobs whose heartbeat has stopped."""
     abandoned = select(tables.jobs).where(_stored.status.in_(ACTIVE), _stored.heartbeat < now - LEASE)
     with state.transaction() as connection:
-        models = {row.model for row in connection.execute(abandoned)}
+        models = {job.model for job in rows.read(connection, abandoned, _job)}
     for model in models:
         with state.transaction(lock=f"jobs {model}") as connection:
-            for row in connection.execute(abandoned.where(_stored.model == model)).all():
+            for found in rows.read(connection, abandoned.where(_stored.model == model), _job):
                 reason = "the process that ran it was killed, or lost the state database"
-                job = replace(_job(row), status=Status.INTERRUPTED, reason=reason, finished=now)
+                job = replace(found, status=Status.INTERRUPTED, reason=reason, finished=now)
                 connection.execute(update(tables.jobs).where(_stored.id == job.id), _values(job, now))
 
 
 def first_seen(state: State, model: str, subjects: Iterable[Subject]) -> float:
     """When any replica first confirmed one of these open breaches; infinite if none is stored."""
     episodes = tables.episodes.c
-    query = select(func.min(episodes.started)).where(
-        episodes.model == model, episodes.ended.is_(None), episodes.subject.in_(list(map(json.dumps, subjects)))
+    stored = [alarm_format.encode_subject(subject) for subject in subjects]
+    query = select(tables.episodes).where(
+        episodes.model == model, episodes.ended.is_(None), episodes.subject.in_(stored)
     )
     with state.transaction() as connection:
-        started: float | None = connection.scalar(query)
-    return float("inf") if started is None else started
+        return min(rows.read(connection, query, lambda row: float(row["started"])), default=float("inf"))

@@ -27,6 +27,7 @@ class Keeper:
         self._saved: Alarms | None = None  # None until the stored ones have been read
         self._finished: list[Episode] = []
         self._skips = 0
+        self._losses = 0  # as of the last save; what was set aside since may have been this model's
         self.error = ""
 
     @contextmanager
@@ -59,9 +60,10 @@ class Keeper:
         if self._saved is None:
             return
         with self._surviving():
-            if alarms != self._saved or self._finished:
+            losses = self._state.losses
+            if alarms != self._saved or self._finished or losses != self._losses:
                 save_alarms(self._state, self._name, self._alarms_mean, alarms, self._finished)
-                self._saved, self._finished = alarms, []
+                self._saved, self._finished, self._losses = alarms, [], losses
             self._skips -= 1
             if ledger is not None and (now or self._skips < 0):
                 size = save_ledger(self._state, self._name, self._counts_mean, ledger)

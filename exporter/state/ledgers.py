@@ -1,21 +1,29 @@
-"""Stored counts. Each model's are one value, so that counts and watermark change together, whoever writes them."""
+"""Stored counts. Each model's are one value, so that counts and watermark change together, whoever writes them.
+
+The stored names and the order of each list are spelled out here, so that no renaming in the source changes them.
+"""
 
 import io
 import json
-import zipfile
-from dataclasses import fields
+from typing import Any
 
 import numpy as np
 from sqlalchemy import delete, insert, select
 
 from exporter.counts.counts import Counts
 from exporter.counts.ledger import Ledger
-from exporter.state import tables
+from exporter.state import rows, tables
 from exporter.state.database import State
 from exporter.tallies import Cell, Kind, Sheet, Tally
 
-_ARRAYS = ("checked", "moved", "ahead")
-_SCALARS = [field.name for field in fields(Ledger) if field.name not in ("counts", *_ARRAYS)]
+_KIND_NAMES = {
+    Kind.OUTCOMES: "outcomes",
+    Kind.DECISIONS: "decisions",
+    Kind.VERSIONS: "versions",
+    Kind.STRATA: "strata",
+    Kind.FEATURE: "feature",
+}
+_KINDS = {name: kind for kind, name in _KIND_NAMES.items()}
 
 
 def encode(ledger: Ledger) -> bytes:
@@ -23,13 +31,30 @@ def encode(ledger: Ledger) -> bytes:
     counts = ledger.counts
     sheets = list(counts.sheets.values())
     header = {
-        "ledger": {name: getattr(ledger, name) for name in _SCALARS},
+        "ledger": {
+            "first": ledger.first,
+            "watermark": ledger.watermark,
+            "rewritten": ledger.rewritten,
+            "newest": ledger.newest,
+            "refreshed": ledger.refreshed,
+            "probed": ledger.probed,
+            "whole_at": ledger.whole_at,
+            "whole_seconds": ledger.whole_seconds,
+        },
         "width": counts.width,
         "closed": counts.closed,
-        "crowded": sorted(counts.crowded),
-        "sheets": [(*key, len(sheet.bucket), sheet.cells) for key, sheet in counts.sheets.items()],
+        "crowded": sorted(map(_stored_tally, counts.crowded)),
+        "sheets": [
+            [
+                _stored_tally(tally),
+                segment,
+                len(sheet.bucket),
+                [[cell.group, cell.level, cell.prediction, cell.outcome] for cell in sheet.cells],
+            ]
+            for (tally, segment), sheet in counts.sheets.items()
+        ],
     }
-    arrays = {name: getattr(ledger, name) for name in _ARRAYS}
+    arrays: dict[str, Any] = {"checked": ledger.checked, "moved": ledger.moved, "ahead": ledger.ahead}
     if sheets:
         arrays["bucket"] = np.concatenate([sheet.bucket - ledger.first for sheet in sheets]).astype(np.uint16)
         arrays["cell"] = _narrowed(np.concatenate([sheet.cell for sheet in sheets]))
@@ -44,43 +69,68 @@ def _narrowed(numbers: np.typing.NDArray[np.integer]) -> np.typing.NDArray[np.in
     return numbers.astype(np.result_type(np.min_scalar_type(numbers.min()), np.min_scalar_type(numbers.max())))
 
 
-def _tally(parts: list[str]) -> Tally:
-    return Tally(Kind(parts[0]), *parts[1:])
+def _stored_tally(tally: Tally) -> list[str]:
+    return [_KIND_NAMES[tally.kind], tally.attribute, tally.feature]
+
+
+def _tally(stored: list[str]) -> Tally:
+    kind, attribute, feature = stored
+    return Tally(kind=_KINDS[kind], attribute=attribute, feature=feature)
+
+
+def _cell(stored: list[Any]) -> Cell:
+    group, level, prediction, outcome = stored
+    return Cell(group=group, level=level, prediction=prediction, outcome=outcome)
 
 
 def decode(data: bytes) -> Ledger:
+    """The counts in an archive that `encode` wrote."""
     with np.load(io.BytesIO(data)) as archive:
         arrays = dict(archive)
     header = json.loads(arrays["header"].tobytes())
-    sheets, start = {}, 0
+    stored, sheets, start = header["ledger"], {}, 0
     for tally, segment, entries, cells in header["sheets"]:
         part = slice(start, start + entries)
         sheets[_tally(tally), segment] = Sheet(
-            tuple(Cell(*cell) for cell in cells),
-            arrays["bucket"][part].astype(np.int64) + header["ledger"]["first"],
-            arrays["cell"][part].astype(np.int32),
-            np.column_stack([arrays["rows"][part].astype(float), arrays["sums"][part]]),
+            cells=tuple(map(_cell, cells)),
+            bucket=arrays["bucket"][part].astype(np.int64) + stored["first"],
+            cell=arrays["cell"][part].astype(np.int32),
+            values=np.column_stack([arrays["rows"][part].astype(float), arrays["sums"][part]]),
         )
         start += entries
-    counts = Counts(header["width"], sheets, frozenset(map(_tally, header["crowded"])), header["closed"])
-    return Ledger(counts, **header["ledger"], **{name: arrays[name] for name in _ARRAYS})
+    crowded = frozenset(map(_tally, header["crowded"]))
+    return Ledger(
+        counts=Counts(width=header["width"], sheets=sheets, crowded=crowded, closed=header["closed"]),
+        first=stored["first"],
+        checked=arrays["checked"],
+        moved=arrays["moved"],
+        ahead=arrays["ahead"],
+        watermark=stored["watermark"],
+        rewritten=stored["rewritten"],
+        newest=stored["newest"],
+        refreshed=stored["refreshed"],
+        probed=stored["probed"],
+        whole_at=stored["whole_at"],
+        whole_seconds=stored["whole_seconds"],
+    )
 
 
 def save_ledger(state: State, model: str, fingerprint: str, ledger: Ledger) -> int:
     """Returns the bytes written."""
     data = encode(ledger)
+    values = rows.with_checksum(tables.counts, {"model": model, "fingerprint": fingerprint, "ledger": data})
     with state.transaction(lock=f"counts {model}") as connection:
         connection.execute(delete(tables.counts).where(tables.counts.c.model == model))
-        connection.execute(insert(tables.counts), {"model": model, "fingerprint": fingerprint, "ledger": data})
+        connection.execute(insert(tables.counts), values)
     return len(data)
 
 
 def load_ledger(state: State, model: str, fingerprint: str) -> Ledger | None:
-    """The stored counts, unless they mean something else now. They are a cache, so damaged ones are dropped."""
-    stored = tables.counts.c
+    """The stored counts, unless they are damaged or mean something else now."""
+
+    def parse(row: rows.Row) -> Ledger | None:
+        return decode(row["ledger"]) if row["fingerprint"] == fingerprint else None
+
     with state.transaction() as connection:
-        data = connection.scalar(select(stored.ledger).where(stored.model == model, stored.fingerprint == fingerprint))
-    try:
-        return None if data is None else decode(data)
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        return None
+        found = rows.read(connection, select(tables.counts).where(tables.counts.c.model == model), parse)
+    return found[0] if found else None

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "fairness_schema"
 
 metadata = MetaData()
@@ -13,6 +13,7 @@ counts = Table(
     Column("model", Text, primary_key=True),
     Column("fingerprint", Text, nullable=False),
     Column("ledger", LargeBinary, nullable=False),
+    Column("checksum", Text, nullable=False),
 )
 
 alarms = Table(
@@ -21,6 +22,7 @@ alarms = Table(
     Column("model", Text, primary_key=True),
     Column("fingerprint", Text, nullable=False),
     Column("alarms", Text, nullable=False),
+    Column("checksum", Text, nullable=False),
 )
 
 episodes = Table(
@@ -32,6 +34,7 @@ episodes = Table(
     Column("started", Double, nullable=False),
     Column("ended", Double),
     Column("episode", Text, nullable=False),
+    Column("checksum", Text, nullable=False),
     Index("fairness_episodes_by_model", "model", "started"),
 )
 
@@ -50,6 +53,17 @@ jobs = Table(
     Column("finished", Double),
     Column("heartbeat", Double, nullable=False),
     Column("details", Text, nullable=False),
+    Column("checksum", Text, nullable=False),
     Index("fairness_jobs_by_id", "id", unique=True),
     Index("fairness_jobs_by_model", "model", "number"),
+)
+
+# Rows of the tables above that could not be trusted. They are kept for people, and never read again.
+damaged = Table(
+    "fairness_damaged",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("found", Double, nullable=False),
+    Column("table_name", Text, nullable=False),
+    Column("content", Text, nullable=False),  # the row as a JSON object, with binary values in base64
 )

@@ -1,0 +1,96 @@
+"""The stored format is what is written here, whatever the classes and fields are called in the source."""
+
+import io
+import json
+from dataclasses import MISSING, fields, replace
+
+import numpy as np
+import pytest
+
+from exporter.config.model import Model
+from exporter.drift.alarms import Alarms, Episode, Signal, Subject
+from exporter.drift.rules import Rule
+from exporter.fairness.spec import Scope
+from exporter.source.layout import fingerprint
+from exporter.state import alarm_format, ledgers
+from exporter.state.jobs import Status, Trigger
+from tests.release.frozen import stored_rows
+
+SCOPE = Scope(attribute="sex", segment="acme", class_="fast", feature="area")
+SUBJECT = Subject(metric="accuracy_gap", window="7d", scope=SCOPE, group="größe")
+RULE = Rule(metric="accuracy_gap", window="7d", attributes=("sex",), min=0.1, max=0.2, class_="fast", confirm=False)
+EPISODE = Episode(
+    subject=SUBJECT,
+    rule=RULE,
+    started=1,
+    confirmed=2,
+    evidence_from=3,
+    evidence_until=4,
+    reference="m",
+    value=5,
+    rows=6,
+    score=float("inf"),
+    side="max",
+    ended=7,
+    end_reason="cleared",
+)
+ALARMS = Alarms(
+    open=(EPISODE,),
+    ended=(EPISODE,),
+    scanned=8,
+    rules=(RULE,),
+    cleared=((SUBJECT, 9),),
+    widening=((SUBJECT, True),),
+    signals=(Signal(name="group_share_falling", scope=SCOPE, group="f", holds=True),),
+)
+
+
+@pytest.mark.parametrize("example", [RULE, EPISODE, ALARMS], ids=lambda example: type(example).__name__)
+def test_the_examples_set_every_field_so_that_a_new_one_cannot_go_unstored(example):
+    assert [f.name for f in fields(example) if f.default is not MISSING and getattr(example, f.name) == f.default] == []
+
+
+def test_every_field_is_read_back():
+    assert alarm_format.decode_alarms(alarm_format.encode_alarms(ALARMS)) == replace(ALARMS, ended=())
+    assert alarm_format.decode_episode(alarm_format.encode_episode(EPISODE)) == EPISODE
+
+
+def test_a_key_that_a_later_release_adds_is_ignored():
+    later = json.loads(alarm_format.encode_episode(EPISODE)) | {"added": 1}
+    assert alarm_format.decode_episode(json.dumps(later)) == EPISODE
+
+
+def test_a_subject_is_always_the_same_text():
+    expected = r'["accuracy_gap", "7d", ["sex", "acme", "fast", "area"], "gr\u00f6\u00dfe"]'
+    assert alarm_format.encode_subject(SUBJECT) == expected
+
+
+def test_statuses_and_triggers_keep_their_stored_names():
+    jobs = stored_rows("fairness_jobs")
+    assert {job["status"] for job in jobs} <= {status.value for status in Status}
+    assert {job["trigger"] for job in jobs} <= {trigger.value for trigger in Trigger}
+
+
+def test_counts_are_written_as_the_first_release_wrote_them():
+    for row in stored_rows("fairness_counts"):
+        old, new = (
+            np.load(io.BytesIO(data)) for data in (row["ledger"], ledgers.encode(ledgers.decode(row["ledger"])))
+        )
+        assert json.loads(new["header"].tobytes()) == json.loads(old["header"].tobytes())
+        for name in set(old) - {"header"}:
+            np.testing.assert_array_equal(new[name], old[name], strict=True)
+
+
+def test_the_fingerprint_of_a_model_with_every_key_stays_the_same():
+    """Another fingerprint would end every user's open breaches at an upgrade."""
+    predictions = {"query": "q", "where": "w", "id": "i", "time": {"sql": "t"}, "timezone": "Europe/Paris"}
+    predictions |= {"prediction": "p", "positive": ["a"], "negative": ["b"], "score": "s", "version": "v"}
+    predictions |= {"decision": "d", "sample_rate": {"positive": 1, "negative": 0.1}, "complete_after": "1h"}
+    outcomes = {"table": "o", "where": "w", "id": "i", "label": "l", "favorable": ["x"], "unfavorable": ["y"]}
+    outcomes |= {"inserted_at": "at", "absent_means": "favorable", "observed_when": "favorable", "matures_after": "1d"}
+    attributes = {"g": {"column": "c", "map": {"a": "b"}}, "h": {"sql": "e", "bins": [1, 2]}}
+    model = {"favorable": "negative", "predictions": predictions, "outcomes": outcomes, "attributes": attributes}
+    model |= {"intersections": [["g", "h"]], "split_by": "s", "control": "c", "bucket": "2h"}
+    assert (
+        fingerprint(Model.model_validate(model)) == "fa3d395ca06e924a8d08ebeeab1191e2148ae5ea3dd1033b53572fd0a3a98b48"
+    )
