@@ -131,10 +131,13 @@ def whole_jobs(adult, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("adult", type=Path)
-    adult = pd.read_csv(parser.parse_args().adult)
+    parser.add_argument("--only-jobs", action="store_true", help="leave out the comparison with Fairlearn")
+    arguments = parser.parse_args()
+    adult = pd.read_csv(arguments.adult)
     rows = examples(adult)
     with threadpool_limits(1):
-        compare(rows)
+        if not arguments.only_jobs:
+            compare(rows)
         whole_jobs(adult, rows)
 
 

@@ -7,9 +7,8 @@ from exporter.config.retrain import Retrain
 from exporter.drift.rules import Rule
 from exporter.errors import ConfigError, suggest
 from exporter.fairness.catalogue import CATALOGUE
-from exporter.fairness.metric import Comparison, GroupMetric
-from exporter.fairness.spec import Need
-from exporter.tallies import Kind
+from exporter.fairness.metric import Comparison
+from exporter.gate.evaluation import is_gated
 
 # Whether the rate to even out is that among people whose outcome was favorable, and not among everyone.
 TUNABLE = {
@@ -19,13 +18,6 @@ TUNABLE = {
     "equal_opportunity_gap": True,
 }
 _ELSEWHERE = "use command or webhook"
-
-
-def is_gated(rule: Rule) -> bool:
-    """Whether a candidate's predictions and the outcomes are enough to judge this rule."""
-    metric = CATALOGUE[rule.metric]
-    plain = {Need.BINARY, Need.CLASSES, Need.OUTCOMES}.issuperset(metric.needs)
-    return isinstance(metric, GroupMetric) and metric.tally is Kind.OUTCOMES and plain
 
 
 def target_rules(name: str, model: Model, rules: Sequence[Rule]) -> tuple[Rule, ...]:

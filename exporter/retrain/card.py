@@ -9,11 +9,10 @@ import numpy as np
 
 from exporter import __version__
 from exporter.durations import format_instant
+from exporter.gate.evaluation import Evaluation, is_gated
 from exporter.retrain.artifacts import load_earlier
-from exporter.retrain.data import Parts
-from exporter.retrain.gate import Showing
-from exporter.retrain.judging import Judge
-from exporter.retrain.learner import frame
+from exporter.retrain.data import Parts, as_sample
+from exporter.retrain.learner import predict
 from exporter.retrain.order import JobError, Json, Order
 from exporter.source.training import Examples
 from exporter.tallies import Floats
@@ -33,9 +32,14 @@ def versions() -> Json:
 def data_used(parts: Parts) -> Json:
     def described(rows: Examples) -> Json:
         first, last = (format_instant(t) if t else None for t in (rows.time.min(), rows.time.max()))
-        return {"rows": len(rows), "positives": int(rows.label.sum()), "first": first, "last": last}
+        return {"rows": len(rows), "positives": int((rows.label == 1).sum()), "first": first, "last": last}
 
-    named = {"training": parts.training, "validation": parts.validation, "holdout": parts.holdout}
+    named = {
+        "training": parts.training,
+        "validation": parts.validation,
+        "holdout": parts.holdout,
+        "recent_holdout": parts.recent_holdout,
+    }
     return {"labelled_rows_in_log": parts.available} | {name: described(rows) for name, rows in named.items()}
 
 
@@ -55,10 +59,10 @@ def weights_used(order: Order, rows: Examples, weights: Floats) -> Iterator[Json
                 }
 
 
-def by_group(live: Showing, candidate: Showing) -> Iterator[Json]:
+def by_group(live: Evaluation, candidate: Evaluation) -> Iterator[Json]:
     """Before and after, with 95% intervals."""
-    metrics = dict.fromkeys(["favorable_rate", "accuracy", *(rule.metric for rule in live.snapshot.rules)])
-    for tables in zip(live.snapshot.tables, candidate.snapshot.tables, strict=True):
+    metrics = dict.fromkeys(["favorable_rate", "accuracy", *live.metrics])
+    for tables in zip(live.tables, candidate.tables, strict=True):
         for metric in metrics:
             readings = [table.readings[metric] for table in tables]
             sides = [[r.value[0], *(bound[0] for bound in r.interval())] for r in readings]
@@ -71,13 +75,15 @@ def by_group(live: Showing, candidate: Showing) -> Iterator[Json]:
                 yield about | {"live": before, "candidate": after}
 
 
-def replays(order: Order, judge: Judge, live: Showing) -> Iterator[Json]:
+def replays(order: Order, parts: Parts) -> Iterator[Json]:
     """Earlier accepted models on this holdout, the newest first. A gap that grows along them is being amplified."""
+    rules = list(filter(is_gated, order.wired.rules))
     for job in [job for job in order.earlier if job.artifact][:MAX_REPLAYS]:
         about = {"id": job.id, "status": job.status}
         try:
-            predictions = np.asarray(load_earlier(job).predict(frame(judge.rows)), dtype=np.int64)
+            model = load_earlier(job)
+            recent, labelled = (as_sample(rows, predict(model, rows)) for rows in (parts.recent_holdout, parts.holdout))
         except Exception as error:  # noqa: BLE001 - an old model may fail in any way, and must not end this job
             yield about | {"error": str(error) if isinstance(error, JobError) else type(error).__name__}
         else:
-            yield about | Showing.of(judge, predictions, live.snapshot.rules).summary()
+            yield about | Evaluation.of("candidate", recent, labelled, order.wired.spec, rules).summary()

@@ -1,4 +1,4 @@
-"""Fetches a job's rows and splits them by time, or says why they cannot be learnt from."""
+"""Fetches a job's rows and splits them, or says why they cannot be learnt from."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -9,11 +9,15 @@ import pandas as pd
 from exporter.config.retrain import MIN_ROWS
 from exporter.fairness.measure import measure
 from exporter.fairness.reading import EXPLANATIONS, Reason
-from exporter.retrain.judging import WINDOW
+from exporter.fairness.spec import Window
+from exporter.gate.change_point import MIN_PERIOD_ROWS, last_change
+from exporter.gate.counts import Sample
+from exporter.gate.evaluation import in_breach, is_gated, needs_outcomes, verdicts_on
 from exporter.retrain.learner import MAX_CATEGORIES
 from exporter.retrain.order import JobError, Order
-from exporter.retrain.survey import Survey, known
-from exporter.source.training import Examples, logged_examples, separate_examples
+from exporter.retrain.survey import Survey, known, survey_span
+from exporter.source.training import Examples, RowRequest, logged_examples, separate_examples
+from exporter.tallies import UNKNOWN, Bools, Ints
 
 MIN_OF_A_CLASS = 10  # in each part
 _SELECTIVE = (Reason.OUTCOMES_NOT_OBSERVED, Reason.SELECTIVE_OUTCOMES, Reason.OUTCOMES_FOLLOW_PREDICTIONS)
@@ -21,32 +25,51 @@ _SELECTIVE = (Reason.OUTCOMES_NOT_OBSERVED, Reason.SELECTIVE_OUTCOMES, Reason.OU
 
 @dataclass(frozen=True)
 class Parts:
+    """These are a job's rows. The two holdouts may share rows with each other, but share none with the rest."""
+
     training: Examples
-    validation: Examples
-    holdout: Examples
-    seen: Examples  # the logged rows before the holdout
+    validation: Examples  # for the weights and the threshold: recent rows, or labelled ones if the target needs that
+    holdout: Examples  # labelled, for accuracy and the rules on outcomes
+    recent_holdout: Examples  # labelled or not, for the rules on predictions alone
     available: int  # labelled rows in the log, before any sampling
 
 
+def as_sample(rows: Examples, candidate: Ints | None = None) -> Sample:
+    """Returns the rows as the gate takes them. Without a candidate's predictions, the live model's stand in."""
+    return Sample(
+        groups={name: (groups.names, groups.index) for name, groups in rows.groups.items()},
+        live=rows.prediction,
+        candidate=rows.prediction if candidate is None else candidate,
+        label=rows.label,
+        weight=rows.weight,
+    )
+
+
 def fetch(order: Order, found: Survey) -> Parts:
+    """Returns the job's rows in their parts, or raises a JobError that says why they will not do."""
     retrain, wired = order.retrain, order.wired
     targeted = [name for rule in wired.targets for name in rule.attributes]
     if withheld := [name for name in (*targeted, *retrain.weights.fixed) if name not in found.attributes]:
         raise JobError(f'"{withheld[0]}" has more than max_groups values; merge them with bins or map')
-    total = int(sum(rows for cell, rows, _ in found.cells("") if known(cell.outcome) is not None))
+    total, _ = found.predictions()
     if total < MIN_ROWS:
         raise JobError(
             f"too few rows: {total} matured predictions have an outcome from {' to '.join(found.period.values())}, "
             f"and {MIN_ROWS} are needed; wait for more, or lengthen {order.key}.history"
         )
     _refuse_selective(order, found)
-    rows = logged_examples(found.reader, retrain, found.attributes, found.span, total)
-    if wired.spec.representative:
-        rows = _covering(rows, found, max(targeted, key=lambda name: len(rows.groups[name].names)))
+    start, newest = _request_newest(order, found)
+    matured = RowRequest(found.span, "labelled", min(1, retrain.max_rows / total))
+    rows = logged_examples(found.reader, retrain, found.attributes, [matured, *newest])
     # Rows of one date or batch may be stored sorted by anything, so ties fall at random.
-    by_time = np.lexsort((np.random.default_rng(0).random(len(rows)), rows.time))
-    cuts = (0, len(rows) // 2) if retrain.data else (len(rows) * 3 // 5, len(rows) * 4 // 5)
-    training, validation, holdout = map(rows.take, np.split(by_time, cuts))
+    rows = rows.take(np.lexsort((np.random.default_rng(0).random(len(rows)), rows.time)))
+    labelled = rows.label != UNKNOWN
+    early, held_out = _split(labelled, 0 if retrain.data else int(labelled.sum()) * 3 // 5)
+    recent = ~early & (rows.time >= _recent_since(order, rows.take(rows.time >= start)))
+    covered = rows
+    if wired.spec.representative:
+        covered = _covering(rows, found, max(targeted, key=lambda name: len(rows.groups[name].names)))
+    training, validation, holdout = (covered.take(labelled & part) for part in (early, ~early & ~held_out, held_out))
     if retrain.data:
         used = list(dict.fromkeys([*targeted, *retrain.weights.fixed]))
         training = separate_examples(found.reader, retrain, used)
@@ -56,7 +79,55 @@ def fetch(order: Order, found: Survey) -> Parts:
             raise JobError(f"the {len(part):,} {name} rows hold {problem}; {MIN_OF_A_CLASS} of each are needed")
     for name in retrain.features:
         _check_feature(order, name, training, holdout)
-    return Parts(training, validation, holdout, rows.take(by_time[: cuts[1]]), total)
+    if not needs_outcomes(wired.targets[0]):
+        validation = rows.take(recent & ~held_out)
+    return Parts(training, validation, holdout, rows.take(recent & held_out), total)
+
+
+def _request_newest(order: Order, found: Survey) -> tuple[int, list[RowRequest]]:
+    """Returns the start of the longest window, and requests for its rows that have no matured outcome.
+
+    Where the window holds too few rows, all of `history` takes its place.
+    """
+    model, (first, matured) = order.wired.model, found.span
+    stop = int(order.job.created) + 1 - model.predictions.complete_after
+    for start in (max(first, stop - model.longest.seconds), first):
+        older, newer = (start, matured), (max(start, matured), stop)
+        (labelled, unlabelled), immature = (
+            survey_span(found.reader, span).predictions() if span[0] < span[1] else (0, 0) for span in (older, newer)
+        )
+        if labelled + unlabelled + sum(immature) >= MIN_ROWS:
+            break
+    share = min(1, order.retrain.max_rows / max(1, unlabelled + sum(immature)))
+    requests = [RowRequest(older, "unlabelled", share)] if unlabelled else []
+    return start, [*requests, RowRequest(newer, "all", share)] if any(immature) else requests
+
+
+def _split(labelled: Bools, training_rows: int) -> tuple[Bools, Bools]:
+    """Returns which rows come before the end of training, and a random half of the later ones to hold out.
+
+    The halves are random, and not one after the other, because a new breach lies wholly in the newest rows, and
+    both tuning and the gate must see it.
+    """
+    early = labelled.cumsum() - labelled < training_rows
+    held_out, rng = np.zeros_like(labelled), np.random.default_rng(1)
+    for kind in (labelled, ~labelled):
+        held_out[rng.permutation(np.flatnonzero(kind & ~early))[::2]] = True
+    return early, held_out
+
+
+def _recent_since(order: Order, rows: Examples) -> float:
+    """Returns the time from which these rows, which are in order of time, show the live model as it is now."""
+    wired = order.wired
+    ruled = {name for rule in wired.rules if is_gated(rule) and not needs_outcomes(rule) for name in rule.attributes}
+    since = max(float(rows.time[0]), last_change(as_sample(rows), rows.time, sorted(ruled & rows.groups.keys())))
+    if order.breaches and not needs_outcomes(wired.targets[0]):
+        # The monitor counts every row, and so may confirm a breach whose start is too faint to find in these.
+        verdicts = verdicts_on(as_sample(rows.take(rows.time >= since)), "live", wired.spec, wired.targets)
+        if not any((verdict.past & in_breach(verdict, order.breached_groups)).any() for verdict in verdicts):
+            confirmed_from = min(episode.evidence_from for episode in order.breaches)
+            return max(since, min(confirmed_from, float(rows.time[-MIN_PERIOD_ROWS:][0])))
+    return since
 
 
 def _check_feature(order: Order, name: str, training: Examples, holdout: Examples) -> None:
@@ -75,7 +146,7 @@ def _check_feature(order: Order, name: str, training: Examples, holdout: Example
 
 
 def _refuse_selective(order: Order, found: Survey) -> None:
-    for table in measure(found.counts, order.wired.spec, [WINDOW], only={"accuracy"}):
+    for table in measure(found.counts, order.wired.spec, [Window("history", (0, 1), (0, 1))], only={"accuracy"}):
         for reason in _SELECTIVE:
             if (table.readings["accuracy"].why == reason).any():
                 raise JobError(

@@ -31,6 +31,11 @@ def frame(rows: Examples) -> Any:
     return pd.DataFrame({name: pd.Series(values, dtype=values.dtype) for name, values in rows.features.items()})
 
 
+def predict(model: Any, rows: Examples) -> Ints:
+    """Returns a stored model's predictions for these rows."""
+    return np.asarray(model.predict(frame(rows)), dtype=np.int64)
+
+
 def make_estimator(key: str, factory: str | None, folder: Path) -> Any:
     if factory is None:
         return LogisticRegression(max_iter=1000)

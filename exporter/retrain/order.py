@@ -35,6 +35,11 @@ class Order:
         return self.wired.model.retrain
 
     @property
+    def breached_groups(self) -> set[tuple[str, str]]:
+        """Returns the attribute and group of each confirmed breach."""
+        return {(episode.subject.scope.attribute, episode.subject.group) for episode in self.breaches}
+
+    @property
     def key(self) -> str:
         return f"models.{self.wired.name}.retrain"
 

@@ -1,4 +1,4 @@
-"""The counts of the matured predictions that a job is about."""
+"""The counts of the predictions that a job is about."""
 
 from dataclasses import dataclass
 
@@ -30,6 +30,12 @@ class Survey:
         """Those that are not withheld."""
         return [name for name in self.reader.model.groupings if Tally(Kind.OUTCOMES, name) not in self.counts.crowded]
 
+    def predictions(self) -> tuple[int, int]:
+        """Returns the numbers of usable predictions with an outcome and without one."""
+        cells = self.cells("")
+        labelled = sum(rows for cell, rows, _ in cells if known(cell.outcome) is not None)
+        return int(labelled), int(sum(rows for _, rows, _ in cells) - labelled)
+
     def cells(self, attribute: str) -> list[tuple[Cell, float, float]]:
         """Of usable predictions in all segments, with their rows and the weight that those stand for."""
         weight = Measure.WEIGHT.place_in(measures_of(self.reader.model))
@@ -48,10 +54,17 @@ def known(code: str | int) -> str | int | None:
 
 
 def survey(order: Order) -> Survey:
+    """Returns the counts of the matured predictions in `history`."""
     config, name, model = order.config, order.wired.name, order.wired.model
     reader = Reader(open_source(config, config.source_of(name)), name, model, cautious=False)
     stop = int(order.job.created) + 1 - max(model.matures_after, model.predictions.complete_after)
     span = stop - (order.retrain.history or model.longest.seconds), stop
-    counts = count_between(reader, [tally for tally in tallies_of(model) if tally.kind is Kind.OUTCOMES], span)
-    verify_lists(reader.mapping, counts.sheets, *span)
-    return Survey(reader, span, counts)
+    found = survey_span(reader, span)
+    verify_lists(reader.mapping, found.counts.sheets, *span)
+    return found
+
+
+def survey_span(reader: Reader, span: tuple[int, int]) -> Survey:
+    """Returns the counts of the predictions in any span of time."""
+    tallies = [tally for tally in tallies_of(reader.model) if tally.kind is Kind.OUTCOMES]
+    return Survey(reader, span, count_between(reader, tallies, span))

@@ -13,7 +13,8 @@ from exporter.drift.rules import Rule, Verdict
 from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.metric import Comparison
 from exporter.fairness.spec import Spec
-from exporter.retrain.judging import Focus, Judge, in_focus
+from exporter.gate.evaluation import BreachedGroups, in_breach, verdicts_on
+from exporter.retrain.data import as_sample
 from exporter.retrain.learner import Fit, Learner
 from exporter.tallies import Floats
 from exporter.targets import TUNABLE
@@ -51,41 +52,66 @@ def margins(rule: Rule, lower: Floats, upper: Floats) -> Floats:
 
 
 class Tuner:
-    def __init__(self, learner: Learner, spec: Spec, targets: Sequence[Rule], focus: Focus, margin: float | None):
-        self._learner, self._targets, self._focus, self._margin = learner, targets, focus, margin
-        self._judge = Judge(spec, learner.validation)
+    def __init__(
+        self,
+        learner: Learner,
+        spec: Spec,
+        targets: Sequence[Rule],
+        breached_groups: BreachedGroups,
+        margin: float | None,
+    ):
+        self._learner, self._spec, self._targets = learner, spec, targets
+        self._breached_groups, self._margin = breached_groups, margin
         self._good = int(spec.positive_is_favorable)
         self._among_deserving = TUNABLE[targets[0].metric]
         self.fits = 0
 
     def tune(self) -> Trial:
         """The mildest trial that meets the aim, or else the nearest."""
-        best = last = self._try({})
+        best = last = milder = self._try({})
         step = 1.0
         for _ in range(MAX_STEPS if last.least < 0 else 0):
-            trial = self._try(self._stepped(last, step))
+            moves = self._moves(last)
+            moved = {n: np.clip(last.tilts.get(n, 0) + step * move, -MAX_TILT, MAX_TILT) for n, move in moves.items()}
+            trial = self._try(last.tilts | moved)
             if trial.least >= 0:
-                return self._refined(last, trial)
-            # Where the last step shows how far is left, go there; a step that did harm is halved.
+                return self._refined(milder, trial)
+            milder = milder if self._overshoots(trial) else trial
             gained = trial.least - last.least
-            step *= float(np.clip(1.2 * (_NEAR - trial.least) / gained, 0.75, 3)) if gained > 0 else 0.5
+            if (agreement := _dot(moves, self._moves(trial))) < 0:
+                # The step went past parity and put other groups behind, so the secant leads back to between the two.
+                step *= _dot(moves, moves) / (_dot(moves, moves) - agreement)
+            else:
+                # Where the last step shows how far is left, go there; a step that did harm is halved.
+                step *= float(np.clip(1.2 * (_NEAR - trial.least) / gained, 0.75, 3)) if gained > 0 else 0.5
             best, last = max(best, trial, key=lambda t: t.least), trial
         return best
 
     def _refined(self, short: Trial, enough: Trial) -> Trial:
         """Back towards the trial that fell short, since every bit of tilt costs accuracy."""
         for _ in range(MAX_REFINEMENTS):
-            if enough.least <= _NEAR:
+            if self._overshoots(enough):
+                share = 0.5
+            elif enough.least > _NEAR:
+                share = float(np.clip((_NEAR / 2 - short.least) / (enough.least - short.least), 0.1, 0.9))
+            else:
                 break
-            share = float(np.clip((_NEAR / 2 - short.least) / (enough.least - short.least), 0.1, 0.9))
             trial = self._try({n: share * t + (1 - share) * short.tilts.get(n, 0) for n, t in enough.tilts.items()})
             short, enough = (short, trial) if trial.least >= 0 else (trial, enough)
         return enough
 
+    def _overshoots(self, trial: Trial) -> bool:
+        """Returns whether a group in breach has reached parity or passed it, which is more than the limit asks."""
+        return any(
+            (margins(v.rule, v.value, v.value)[in_breach(v, self._breached_groups)] >= 1).any() for v in trial.verdicts
+        )
+
     def _try(self, tilts: Tilts) -> Trial:
         self.fits += 1
         fit = self._learner.fit(self._weights(tilts))
-        verdicts = self._judge.verdicts(fit.predictions, self._targets)
+        verdicts = verdicts_on(
+            as_sample(self._learner.validation, fit.predictions), "candidate", self._spec, self._targets
+        )
         slack: dict[str, float] = {}
         for verdict in verdicts:
             if verdict.judged.any():
@@ -103,7 +129,7 @@ class Tuner:
             noise = np.clip(np.nan_to_num(own - margins(rule, upper, lower)), *MARGINS)
         aim = noise if self._margin is None else self._margin
         hopeful = margins(rule, *(bound[0] for bound in reading.interval(simultaneous=True)))
-        slack = np.where(in_focus(verdict, self._focus), own - aim, np.fmax(hopeful, own) - MARGINS[0])
+        slack = np.where(in_breach(verdict, self._breached_groups), own - aim, np.fmax(hopeful, own) - MARGINS[0])
         return float(slack[verdict.judged].min())
 
     def _weights(self, tilts: Tilts) -> Floats:
@@ -116,21 +142,25 @@ class Tuner:
             weights[side] /= np.average(weights[side], weights=rows.weight[side])
         return weights
 
-    def _stepped(self, trial: Trial, step: float) -> Tilts:
-        """Each group of an attribute that falls short is tilted by its distance from everyone, in log odds."""
+    def _moves(self, trial: Trial) -> Tilts:
+        """Returns each group's distance from everyone in log odds, for the attributes that fall short."""
         rows = self._learner.validation
         weight = rows.weight / rows.weight.mean() * (rows.label == self._good if self._among_deserving else 1)
         granted = weight * (trial.fit.predictions == self._good)
         short = {name: v for v in trial.verdicts if trial.slack.get(name := v.table.scope.attribute, 0) < 0}
-        tilts = dict(trial.tilts)
+        tilts: Tilts = {}
         for name, verdict in short.items():
             groups, judged = rows.groups[name], set(compress(verdict.table.groups, verdict.judged))
             hits, sizes = (np.bincount(groups.index, w, len(groups.names)).astype(float) for w in (granted, weight))
             gaps = dict(zip(groups.names, _log_odds(hits.sum(), sizes.sum()) - _log_odds(hits, sizes), strict=True))
             moves = np.array([gaps[g] if g in judged else 0 for g in self._learner.training.groups[name].names])
             # An intersection overlaps its parts, so attributes share the step.
-            tilts[name] = np.clip(tilts.get(name, 0) + step * moves / len(short), -MAX_TILT, MAX_TILT)
+            tilts[name] = moves / len(short)
         return tilts
+
+
+def _dot(first: Tilts, second: Tilts) -> float:
+    return sum(float(first[name] @ second[name]) for name in first.keys() & second.keys())
 
 
 def _log_odds(hits: Floats, size: Floats) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,11 +42,11 @@ class Groups:
 
 @dataclass(frozen=True)
 class Examples:
-    """Labelled rows, by column. Labels and predictions are 1 for the positive class."""
+    """These are rows, by column. Labels and predictions are 1 for the positive class."""
 
     features: dict[str, NDArray[Any]]  # floats, or text as objects; NaN where missing
     groups: dict[str, Groups]  # by attribute or intersection
-    label: Ints
+    label: Ints  # UNKNOWN without a matured outcome
     prediction: Ints  # the live model's; UNKNOWN in a separate training set
     weight: Floats  # how many rows each one stands for
     time: Floats
@@ -60,6 +60,15 @@ class Examples:
             {name: Groups(groups.names, groups.index[rows]) for name, groups in self.groups.items()},
             *(column[rows] for column in (self.label, self.prediction, self.weight, self.time)),
         )
+
+
+@dataclass(frozen=True)
+class RowRequest:
+    """A request names some of a span's usable predictions, and the share of them to fetch."""
+
+    span: tuple[int, int]
+    which: Literal["labelled", "unlabelled", "all"]  # only "labelled" rows are given their labels
+    share: float
 
 
 class _Columns:
@@ -122,36 +131,48 @@ def _sampled(steps: Steps, rows: str, names: Iterable[str], order: str, share: f
     return steps.ending(f"SELECT {', '.join(names)} FROM {chosen}")
 
 
-def _labelled(mapping: Mapping) -> str:
-    """A condition on `p` and `y`: a usable prediction with an outcome, stored or implied by its absence."""
+def _condition(mapping: Mapping, request: RowRequest) -> str:
+    """Returns the request's condition on `p` and `y`. An outcome may be stored, or implied by its absence."""
     sides = (NEGATIVE, POSITIVE)
     implied = [f"(y IS NULL AND p = {side})" for side in sides if mapping.outcome(None, side) != UNKNOWN]
-    return f"p IN {sides} AND ({' OR '.join([f'y IN {sides}', *implied])})"
+    labelled = " OR ".join([f"y IN {sides}", *implied])
+    outcome = {"labelled": f" AND ({labelled})", "unlabelled": f" AND CASE WHEN {labelled} THEN 1 ELSE 0 END = 0"}
+    return f"p IN {sides}{outcome.get(request.which, '')}"
 
 
 def logged_examples(
-    reader: Reader, retrain: Retrain, groupings: Sequence[str], span: tuple[int, int], total: float
+    reader: Reader, retrain: Retrain, groupings: Sequence[str], requests: Sequence[RowRequest]
 ) -> Examples:
-    """The span's labelled predictions, of which there are `total`.
+    """Returns the requested predictions. Those of a request with a smaller share weigh more, to make up for it.
 
-    The reader must have counted the span, which teaches it every spelling there.
+    The reader must have counted the spans, which teaches it every spelling there.
     """
     mapping = reader.mapping
     assert mapping.time is not None
     columns = _Columns(mapping, mapping.predictions, mapping.attributes, retrain)
+    rows: list[Row] = []
+    labels: list[int] = []
+    weights: list[float] = []
     with reader.database.session(f"{mapping.key}.retrain") as session:
-        selection = bounded(session, Selection(mapping, mapping.time, *span))
-        steps = Steps()
-        # Joined before it is filtered: a planner expects few rows to pass a test of codes, and would loop over them.
-        joined = steps.add(selection.rows_after(steps, columns.sql, outcomes=True), mapping.dialect.once)
-        usable = f"SELECT * FROM {joined} WHERE {_labelled(mapping)}"
-        sample = _sampled(steps, usable, [*columns.sql, "t", "w", "p", "y"], "t", retrain.max_rows / total)
-        rows = session.rows(f"{sample} {mapping.dialect.first(retrain.max_rows)}")
+        for request in requests:
+            selection, steps = bounded(session, Selection(mapping, mapping.time, *request.span)), Steps()
+            # Joined before it is filtered: a planner expects few rows to pass a test of codes, and would loop on them.
+            selected = selection.rows_after(steps, columns.sql, outcomes=request.which != "all")
+            usable = f"SELECT * FROM {steps.add(selected, mapping.dialect.once)} WHERE {_condition(mapping, request)}"
+            sample = _sampled(steps, usable, [*columns.sql, "t", "w", "p", "y"], "t", request.share)
+            fetched = session.rows(f"{sample} {mapping.dialect.first(retrain.max_rows)}")
+            rows += fetched
+            if request.which == "labelled":
+                labels += [int(mapping.outcome(row[-1], row[-2])) % ABSENT_NEGATIVE for row in fetched]
+            else:
+                labels += [UNKNOWN] * len(fetched)
+            factor = max(other.share for other in requests) / request.share
+            weights += [float(row[-3]) * factor for row in fetched]
     return Examples(
         *columns.read(rows, groupings),
-        label=np.array([int(mapping.outcome(row[-1], row[-2])) % ABSENT_NEGATIVE for row in rows], dtype=np.int64),
+        label=np.array(labels, dtype=np.int64),
         prediction=np.array([row[-2] for row in rows], dtype=np.int64),
-        weight=np.array([row[-3] for row in rows], dtype=float),
+        weight=np.array(weights),
         time=np.array([mapping.time.seconds(row[-4]) for row in rows]),
     )
 

@@ -4,9 +4,12 @@ import json
 import time
 
 import numpy as np
+import pandas as pd
 
 from exporter.config.load import parse_config
+from exporter.retrain.data import fetch
 from exporter.retrain.order import Order
+from exporter.retrain.survey import survey
 from exporter.state.jobs import Job, Trigger
 from exporter.wiring import wire_all
 from tests.stores import NOW, merged
@@ -47,6 +50,20 @@ def order_for(store, changes=None, earlier=(), job_id="1", base=TRAINED, **top):
     config = parse_config(document, store.folder)
     job = Job(id=job_id, model="m", trigger=Trigger.COMMAND, created=NOW)
     return Order(job, config, wire_all(config)["m"], earlier=tuple(earlier))
+
+
+def parts_of(order):
+    found = survey(order)
+    try:
+        return fetch(order, found)
+    finally:
+        found.reader.database.close()
+
+
+def among(rows, part):
+    """Returns the rows that are in this part of a job's data, as a frame. No two rows have the same time."""
+    frame = pd.DataFrame(rows)
+    return frame[frame.ts.isin(part.time)]
 
 
 def write_config(store, changes, **top):

@@ -17,11 +17,9 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from exporter.errors import ExporterError
 from exporter.retrain import weights
-from exporter.retrain.data import fetch
-from exporter.retrain.survey import survey
 from exporter.retrain.trainer import train
 from exporter.source.training import Examples, Groups
-from tests.retrain.lending import RULE, log, order_for, people
+from tests.retrain.lending import RULE, among, log, order_for, parts_of, people
 
 HERE = "tests.retrain.test_trainer"
 
@@ -63,28 +61,20 @@ def impact(groups, predictions):
     return rates.min() / rates.max()
 
 
-def parts_of(store, changes=None):
-    order = order_for(store, changes)
-    found = survey(order)
-    try:
-        return fetch(order, found)
-    finally:
-        found.reader.database.close()
-
-
 @pytest.mark.parametrize("estimator", [None, f"{HERE}:boosted", f"{HERE}:stacked"])
 def test_tuned_weights_meet_the_limit_and_the_reported_figures_are_those_of_the_file(sqlite, estimator):
     log(sqlite, rows := people())
     outcome = train(order_for(sqlite, {"retrain": {"estimator": estimator}}))
     assert outcome.status == "accepted", outcome.reason
-    holdout = pd.DataFrame(rows[4000:])
+    parts = parts_of(order_for(sqlite))
+    holdout = among(rows, parts.holdout)
     predictions = model_of(outcome).predict(holdout[["x", "area"]])
     live, candidate = outcome.details["live"], outcome.details["candidate"]
     assert live["disparate_impact"] == pytest.approx(impact(holdout.g, holdout.pred))
     assert candidate["disparate_impact"] == pytest.approx(impact(holdout.g, predictions))
     assert candidate["accuracy"] == pytest.approx((predictions == holdout.label).mean())
     assert live["disparate_impact"] < 0.7 < 0.8 <= candidate["disparate_impact"]
-    validation = pd.DataFrame(rows[3000:4000])
+    validation = among(rows, parts.validation)
     assert model_of(outcome).predict(validation).mean() == pytest.approx(validation.pred.mean(), abs=0.01)
     [entry] = [e for e in card_of(outcome)["groups"] if (e["group"], e["metric"]) == ("b", "disparate_impact")]
     assert entry["live"]["lower"] < entry["live"]["value"] < entry["live"]["upper"] < entry["candidate"]["upper"]
@@ -116,7 +106,7 @@ print(model.predict(pd.DataFrame({"area": areas, "x": [3, -3, None, 3], "code": 
 def test_fixed_weights_equal_scikit_learns_fit_with_them(sqlite):
     log(sqlite, rows := people())
     retrain = {"features": ["x"], "estimator": f"{HERE}:scaled", "weights": {"fixed": {"g": {"B": 2.0}}}}
-    outcome = train(order_for(sqlite, {"retrain": retrain, "rules": [RULE | {"min": 0.3}]}))
+    outcome = train(order_for(sqlite, {"retrain": retrain}))
     training = pd.DataFrame(rows[:3000])
     doubled = np.where(training.g == "b", 2.0, 1.0)
     expected = scaled().fit(training[["x"]], training.label, logisticregression__sample_weight=doubled / doubled.mean())
@@ -130,9 +120,10 @@ def test_balanced_weights_are_those_of_kamiran_and_calders():
 
 
 def test_the_holdout_has_no_say_in_the_weights_or_the_threshold(sqlite):
-    log(sqlite, people())
+    log(sqlite, rows := people())
     first = train(order_for(sqlite))
-    sqlite.execute("UPDATE predictions SET pred = 1 - pred, label = 1 - label, x = -x WHERE id >= 4000 AND id % 5 = 0")
+    ids = tuple(among(rows, parts_of(order_for(sqlite)).holdout).id[::20])
+    sqlite.execute(f"UPDATE predictions SET pred = 1 - pred, label = 1 - label, x = -x WHERE id IN {ids}")
     second = train(order_for(sqlite, job_id="2"))
     assert first.details["live"] != second.details["live"]
     for key in ("weights", "threshold"):
@@ -145,13 +136,13 @@ def test_on_rare_fraud_a_candidate_that_hardly_flags_anyone_is_rejected_despite_
         fraud = rng.random() < 0.02
         sign = rng.random() < (0.64 if fraud else 0.02)
         # The sign that the live model sees has stopped reaching the feature.
-        row |= {"label": int(fraud), "pred": int(sign), "x": float(sign and (row["id"] < 8000 or rng.random() < 0.1))}
+        row |= {"label": int(fraud), "pred": int(sign), "x": float(sign and (row["id"] < 6000 or rng.random() < 0.1))}
     log(sqlite, rows)
     fraud = {"favorable": "negative", "outcomes": {"favorable": [0]}}
     outcome = train(order_for(sqlite, fraud | {"retrain": {"features": ["x"], "max_accuracy_loss": 0.03}}))
     assert outcome.details["candidate"]["accuracy"] > outcome.details["live"]["accuracy"]
     assert (outcome.status, outcome.artifact) == ("rejected", None)
-    assert outcome.reason.startswith("balanced accuracy falls by")
+    assert "; balanced accuracy falls by" in outcome.reason
 
 
 def test_without_a_trace_of_the_group_the_limit_is_missed_and_nothing_is_written(sqlite):
@@ -164,12 +155,12 @@ def test_without_a_trace_of_the_group_the_limit_is_missed_and_nothing_is_written
     assert not list(sqlite.folder.glob("models/*.*[sn]"))
 
 
-def test_breaking_another_rule_is_rejected_with_both_names(sqlite):
+def test_breaking_another_rule_is_rejected_with_its_name(sqlite):
     log(sqlite, people(10_000))
     rules = [RULE | {"min": 0.9}, {"metric": "predictive_parity_gap", "max": 0.1}]
     outcome = train(order_for(sqlite, {"rules": rules}))
     assert outcome.status == "rejected"
-    assert "disparate_impact breaks a rule that the live model meets: predictive_parity_gap is" in outcome.reason
+    assert "predictive_parity_gap gets significantly worse" in outcome.reason
 
 
 @pytest.mark.parametrize(
@@ -198,7 +189,7 @@ def test_many_groups_and_their_intersections_are_tuned_together(sqlite):
     groups = {"attributes": {"h": {}}, "intersections": [["g", "h"]]}
     outcome = train(order_for(sqlite, groups | {"retrain": {"features": ["x", "area", "h"]}}))
     assert outcome.status == "accepted", outcome.reason
-    holdout = pd.DataFrame(rows[16_000:])
+    holdout = among(rows, parts_of(order_for(sqlite)).holdout)
     assert impact(holdout.g + holdout.h, holdout.pred) < 0.6
     assert impact(holdout.g + holdout.h, model_of(outcome).predict(holdout)) >= 0.8
 
@@ -223,9 +214,10 @@ def test_every_engine_gives_the_same_examples_with_the_monitors_meanings(store):
     lists = {"table": "outcomes", "id": "id", "label": "result", "favorable": ["good"], "unfavorable": ["bad"]}
     changes = {"outcomes": lists | {"matures_after": "1000s"}, "attributes": {"g": {"map": {"b": "bee"}}}}
 
-    parts = parts_of(store, changes)
-    expected = pd.DataFrame(rows[100:1401]).iloc[-len(parts.holdout) :]
-    assert (parts.available, len(parts.training), len(parts.validation)) == (1301, 780, 260)
+    parts = parts_of(order_for(store, changes))
+    expected = among(rows[880:1401], parts.holdout)
+    assert (parts.available, len(parts.training), len(parts.holdout)) == (1301, 780, 261)
+    assert sorted([*parts.validation.time, *parts.recent_holdout.time]) == [row["ts"] for row in rows[880:]]
     assert parts.holdout.features["x"] == pytest.approx(expected.x)
     assert parts.holdout.features["area"].tolist() == expected.area.tolist()
     assert parts.holdout.label.tolist() == expected.label.tolist()
@@ -233,11 +225,11 @@ def test_every_engine_gives_the_same_examples_with_the_monitors_meanings(store):
     assert [groups.names[i] for i in groups.index] == expected.g.replace("b", "bee").tolist()
 
     separate = {"max_rows": 500, "data": {"table": "predictions", "label": "label"}}
-    capped = parts_of(store, {"retrain": separate})
+    capped = parts_of(order_for(store, {"retrain": separate}))
     assert 495 <= len(capped.training) <= 500
     assert 495 <= len(capped.validation) + len(capped.holdout) <= 500
-    assert capped.holdout.time.max() > rows[-10]["ts"]
-    assert capped.validation.time.min() < rows[10]["ts"]
+    assert capped.holdout.time.max() > rows[-30]["ts"]
+    assert capped.validation.time.min() < rows[30]["ts"]
 
 
 def test_a_separate_training_set_is_what_is_learnt_from(sqlite):
@@ -250,7 +242,7 @@ def test_a_separate_training_set_is_what_is_learnt_from(sqlite):
 def test_amounts_stored_as_text_are_read_as_numbers_on_request(sqlite):
     log(sqlite, rows := people(1000))
     sqlite.execute("UPDATE predictions SET area = x")
-    parts = parts_of(sqlite, {"retrain": {"features": {"area": {"categorical": False}}}})
+    parts = parts_of(order_for(sqlite, {"retrain": {"features": {"area": {"categorical": False}}}}))
     assert parts.training.features["area"] == pytest.approx([row["x"] for row in rows[:600]])
 
 
@@ -258,13 +250,13 @@ def test_absent_events_are_labels(sqlite):
     log(sqlite, rows := people(1000))
     sqlite.create("defaults", {"id": "int"}, [[row["id"]] for row in rows if not row["label"]])
     events = {"table": "defaults", "id": "id", "label": None, "favorable": None}
-    parts = parts_of(sqlite, {"outcomes": events | {"absent_means": "favorable", "observed_when": "always"}})
+    parts = parts_of(order_for(sqlite, {"outcomes": events | {"absent_means": "favorable", "observed_when": "always"}}))
     assert parts.training.label.tolist() == [row["label"] for row in rows[:600]]
 
 
 @pytest.mark.parametrize("how", ["sampled log", "sampled outcomes"])
 def test_rows_stand_for_those_that_were_left_out(sqlite, how):
-    rows = people(20_000)
+    rows = people(40_000)
     thinned = [row for row in rows if row["pred"] or row["id"] % 5 == 0]
     if how == "sampled log":
         log(sqlite, thinned)
@@ -272,7 +264,7 @@ def test_rows_stand_for_those_that_were_left_out(sqlite, how):
     else:
         log(sqlite, [row if row["pred"] or row["id"] % 5 == 0 else row | {"label": None} for row in rows])
         changes = {"outcomes": {"observed_when": "favorable", "representative": True}}
-    outcome, whole = train(order_for(sqlite, changes)), pd.DataFrame(rows[16_000:])
+    outcome, whole = train(order_for(sqlite, changes)), pd.DataFrame(rows[24_000:])
     assert outcome.status == "accepted", outcome.reason
     predictions = model_of(outcome).predict(whole)
     assert outcome.details["live"]["disparate_impact"] == pytest.approx(impact(whole.g, whole.pred), abs=0.06)

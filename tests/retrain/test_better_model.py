@@ -1,0 +1,103 @@
+"""Whole jobs, which must be tuned and judged on the rows that breach, and must never accept a worse model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from exporter.drift.alarms import Episode, Subject
+from exporter.fairness.spec import Scope
+from exporter.retrain.trainer import train
+from tests.retrain.lending import among, log, order_for, parts_of
+from tests.retrain.test_trainer import impact, model_of
+from tests.stores import DAY, NOW
+
+SLOW_OUTCOMES = {"outcomes": {"matures_after": "90d"}}
+
+
+def applicants(*periods, seed=0):
+    """Each period is (days, rows, how far group b's x lags). Group b lives in the south, and the last day is today."""
+    rng, rows, end = np.random.default_rng(seed), [], NOW - DAY * sum(days for days, *_ in periods)
+    for days, number, lag in periods:
+        for moment in np.linspace(end, end := end + days * DAY, number, endpoint=False):
+            b = rng.random() < 0.5
+            x = rng.normal(0.25 - lag * b)
+            row = {"id": len(rows), "ts": int(moment), "g": "ab"[b], "x": x, "area": "South" if b else "North"}
+            rows.append(row | {"pred": int(x > 0), "label": int(x + rng.normal() > 0)})
+    return rows
+
+
+def with_breach(order, days):
+    [rule] = order.wired.targets
+    subject = Subject(rule.metric, rule.window, Scope("g"), "b")
+    evidence = {"evidence_from": NOW - days * DAY, "reference": "a", "value": 0.67, "rows": 500, "score": 10}
+    return replace(order, breaches=(Episode(subject=subject, rule=rule, started=NOW, confirmed=NOW, **evidence),))
+
+
+def test_a_live_model_that_passes_is_not_replaced_by_a_worse_one(sqlite):
+    # The live model makes up for most of the lag. The candidate has only x, and cannot.
+    rows = [row | {"pred": int(row["x"] + 0.35 * (row["g"] == "b") > 0)} for row in applicants((25, 2500, 0.5))]
+    log(sqlite, rows)
+    outcome = train(order_for(sqlite, {"retrain": {"features": ["x"]}}))
+    assert outcome.details["candidate"]["disparate_impact"] < 0.8 < outcome.details["live"]["disparate_impact"]
+    assert (outcome.status, outcome.artifact) == ("rejected", None)
+    assert outcome.reason.startswith("the live model does not fail")
+    assert "disparate_impact gets significantly worse" in outcome.reason
+
+
+@pytest.mark.parametrize("max_rows", [200_000, 12_000])
+@pytest.mark.parametrize("stored_breach", [False, True])
+def test_a_job_is_tuned_and_judged_on_four_days_of_breach_whose_outcomes_take_ninety(sqlite, stored_breach, max_rows):
+    rows = applicants((90, 9000, 0.24), (26, 20_000, 0.24), (4, 8000, 0.5))
+    log(sqlite, [row | {"label": None} if row["ts"] > NOW - 90 * DAY else row for row in rows])
+    order = order_for(sqlite, SLOW_OUTCOMES | {"retrain": {"max_rows": max_rows}})
+    order = with_breach(order, 1) if stored_breach else order
+    outcome, parts = train(order), parts_of(order)
+    assert outcome.status == "accepted", outcome.reason
+    assert outcome.details["live"]["disparate_impact"] == pytest.approx(0.67, abs=0.05)
+    for part in (parts.validation, parts.recent_holdout):
+        assert part.time.min() == pytest.approx(NOW - 4 * DAY, abs=1.5 * DAY)
+    assert parts.holdout.time.max() <= NOW - 90 * DAY
+    fresh = pd.DataFrame(applicants((1, 20_000, 0.5), seed=1))
+    assert impact(fresh.g, model_of(outcome).predict(fresh)) > 0.8
+
+
+@pytest.mark.parametrize("matures_after", ["0s", "5d"])
+def test_no_row_that_judges_has_a_part_in_training_or_tuning(sqlite, matures_after):
+    log(sqlite, applicants((26, 6000, 0.1), (4, 2000, 0.7)))
+    parts = parts_of(order_for(sqlite, {"outcomes": {"matures_after": matures_after}}))
+    assert parts.recent_holdout.time.min() == pytest.approx(NOW - 4 * DAY, abs=DAY)
+    assert not {*parts.holdout.time, *parts.recent_holdout.time} & {*parts.training.time, *parts.validation.time}
+
+
+def test_a_breach_that_is_over_promotes_nothing(sqlite):
+    log(sqlite, applicants((25, 10_000, 0.7), (5, 2000, 0)))
+    outcome = train(with_breach(order_for(sqlite), 20))
+    assert outcome.status == "rejected"
+    assert outcome.reason.startswith("the live model does not fail")
+
+
+def test_a_confirmed_breach_says_where_to_look_when_its_start_is_too_faint_to_find(sqlite):
+    log(sqlite, applicants((28, 4000, 0.15), (2, 300, 0.4)))
+    order = order_for(sqlite)
+    assert parts_of(order).recent_holdout.time.min() < NOW - 8 * DAY
+    assert parts_of(with_breach(order, 2)).recent_holdout.time.min() >= NOW - 2 * DAY
+
+
+def test_matured_rows_without_an_outcome_are_among_the_recent_ones(sqlite):
+    rows = [row | {"label": None} if row["id"] % 2 else row for row in applicants((20, 4000, 0.5))]
+    log(sqlite, rows)
+    parts = parts_of(order_for(sqlite))
+    assert among(rows, parts.recent_holdout).label.isna().mean() == pytest.approx(0.5, abs=0.01)
+    assert among(rows, parts.holdout).label.notna().all()
+
+
+def test_tuning_comes_back_from_a_step_that_puts_the_other_group_behind(sqlite):
+    rng, rows = np.random.default_rng(3), applicants((20, 10_000, 0.5))
+    # With outcomes this noisy, a small tilt moves many people across the threshold.
+    log(sqlite, [row | {"label": int(row["x"] + rng.normal(0, 2.5) > 0)} for row in rows])
+    outcome, frame = train(order_for(sqlite)), pd.DataFrame(rows)
+    assert outcome.status == "accepted", outcome.reason
+    rates = frame.assign(new=model_of(outcome).predict(frame)).groupby("g").new.mean()
+    assert 0.8 < rates["b"] / rates["a"] < 1
