@@ -58,8 +58,8 @@ def fetch(order: Order, found: Survey) -> Parts:
             f"and {MIN_ROWS} are needed; wait for more, or lengthen {order.key}.history"
         )
     _refuse_selective(order, found)
-    start, newest = _request_newest(order, found)
     matured = RowRequest(found.span, "labelled", min(1, retrain.max_rows / total))
+    start, newest = _request_newest(order, found, matured.share)
     rows = logged_examples(found.reader, retrain, found.attributes, [matured, *newest])
     # Rows of one date or batch may be stored sorted by anything, so ties fall at random.
     rows = rows.take(np.lexsort((np.random.default_rng(0).random(len(rows)), rows.time)))
@@ -84,10 +84,10 @@ def fetch(order: Order, found: Survey) -> Parts:
     return Parts(training, validation, holdout, rows.take(recent & held_out), total)
 
 
-def _request_newest(order: Order, found: Survey) -> tuple[int, list[RowRequest]]:
+def _request_newest(order: Order, found: Survey, labelled_share: float) -> tuple[int, list[RowRequest]]:
     """Returns the start of the longest window, and requests for its rows that have no matured outcome.
 
-    Where the window holds too few rows, all of `history` takes its place.
+    Where too few of the window's rows would be fetched, all of `history` takes its place.
     """
     model, (first, matured) = order.wired.model, found.span
     stop = int(order.job.created) + 1 - model.predictions.complete_after
@@ -96,7 +96,7 @@ def _request_newest(order: Order, found: Survey) -> tuple[int, list[RowRequest]]
         (labelled, unlabelled), immature = (
             survey_span(found.reader, span).predictions() if span[0] < span[1] else (0, 0) for span in (older, newer)
         )
-        if labelled + unlabelled + sum(immature) >= MIN_ROWS:
+        if labelled * labelled_share + unlabelled + sum(immature) >= MIN_ROWS:
             break
     share = min(1, order.retrain.max_rows / max(1, unlabelled + sum(immature)))
     requests = [RowRequest(older, "unlabelled", share)] if unlabelled else []

@@ -101,3 +101,10 @@ def test_tuning_comes_back_from_a_step_that_puts_the_other_group_behind(sqlite):
     assert outcome.status == "accepted", outcome.reason
     rates = frame.assign(new=model_of(outcome).predict(frame)).groupby("g").new.mean()
     assert 0.8 < rates["b"] / rates["a"] < 1
+
+
+@pytest.mark.parametrize(("periods", "max_rows"), [([(40, 3000, 0.5), (35, 0, 0)], 200_000), ([(400, 8000, 0.5)], 600)])
+def test_history_takes_the_place_of_a_window_that_yields_too_few_rows(sqlite, periods, max_rows):
+    log(sqlite, applicants(*periods))
+    parts = parts_of(order_for(sqlite, {"retrain": {"history": "400d", "max_rows": max_rows}}))
+    assert parts.recent_holdout.time.tolist() == parts.holdout.time.tolist()
