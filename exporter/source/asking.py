@@ -24,6 +24,8 @@ def bounded(session: Session, selection: Selection) -> Selection:
     mapping = selection.mapping
     if not (mapping.id and mapping.outcome_id and mapping.dialect.snapshots) or selection.changed:
         return selection
+    if mapping.outcomes:  # the next statement reads them, under the snapshot that this one takes
+        session.lock([table.select("1", "1 = 0") for table in (mapping.predictions, mapping.outcomes)])
     ends = f", MIN({mapping.id.sql}), MAX({mapping.id.sql})" if mapping.id.type is Type.INTEGER else ""
     [(size, *ids)] = session.rows(selection.of(mapping.predictions, f"COUNT(*){ends}"))
     if not ids or not all(isinstance(end, int) for end in ids):

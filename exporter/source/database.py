@@ -3,9 +3,9 @@
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import sqlalchemy
 from sqlalchemy import URL
@@ -19,18 +19,59 @@ from exporter.source.urls import make_engine, parse_url, require_file, scrub, wi
 
 Row = Sequence[Any]
 
+_MAX_RESTARTS = 3  # of one session, for tables that were reloaded while it waited
+
 
 class Session:
-    """One read-only transaction."""
+    """One read-only transaction. It never returns rows from a table that was replaced after its snapshot was taken."""
 
-    def __init__(self, dialect: Dialect, connection: Any) -> None:
+    def __init__(self, dialect: Dialect, connection: Any, key: str) -> None:
         self._dialect = dialect
         self._connection = connection
+        self._key = key
+        self._transaction = ExitStack()
+        self._locking: str | None = None  # the statement that `lock` ran
+        self._hashing: bool | None = None
+        self._answered = False
+
+    def __enter__(self) -> Self:
+        self._transaction.enter_context(self._dialect.transaction(self._connection))
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._transaction.__exit__(*error)
+
+    def lock(self, selects: Sequence[str]) -> None:
+        """Keep the tables of these SELECTs, which return no rows, from being replaced until the session ends.
+
+        Call it first in a session whose later statements read tables that its first one does not.
+        """
+        if self._dialect.locks_tables:
+            self._locking = " UNION ALL ".join(selects)
+            self._dialect.execute(self._connection, self._locking)
 
     def rows(self, sql: str) -> list[Row]:
-        return list(self._dialect.execute(self._connection, sql).rows)
+        """Returns the rows of a statement. After a reload the session begins again, unless it has answered before."""
+        for _ in range(1 + _MAX_RESTARTS):
+            rows = list(self._dialect.execute(self._connection, sql).rows)
+            if not (reloaded := self._dialect.reloaded(self._connection)):
+                self._answered = True
+                return rows
+            if self._answered:
+                break
+            self._restart()
+        raise SourceError(f"{self._key}: {reloaded[0]} was reloaded while it was being read; try again")
+
+    def _restart(self) -> None:
+        self._transaction.close()
+        self.__enter__()
+        if self._hashing is not None:
+            self.prefer_hashing(on=self._hashing)
+        if self._locking:
+            self._dialect.execute(self._connection, self._locking)
 
     def prefer_hashing(self, *, on: bool) -> None:
+        self._hashing = on
         self._dialect.prefer_hashing(self._connection, on=on)
 
     def describe(self, sql: str) -> list[Row]:
@@ -90,8 +131,8 @@ class Database:
         except Exception as error:  # noqa: BLE001 - drivers share no base class
             raise self._unreachable(error) from None
         try:
-            with self.dialect.transaction(pooled.dbapi_connection):
-                yield Session(self.dialect, pooled.dbapi_connection)
+            with Session(self.dialect, pooled.dbapi_connection, key or self.key) as session:
+                yield session
         except BaseException as error:
             pooled.invalidate()  # closing it is the one sure way to leave no transaction behind
             if self._from_driver(error):

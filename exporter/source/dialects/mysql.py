@@ -23,7 +23,7 @@ _TIMEOUTS = (1969, 3024)  # MariaDB's and MySQL's
 
 
 class MySQL(Dialect):
-    snapshots = has_epoch = True
+    snapshots = locks_tables = has_epoch = True
     double_type, single_type, text_type = "DOUBLE", "FLOAT", "CHAR"
 
     def engine_options(self, url: URL) -> dict[str, Any]:

@@ -47,6 +47,7 @@ class Dialect:
     engine: Engine
 
     snapshots = False  # whether the statements of one session see the same rows
+    locks_tables = False  # whether a table that a session has named cannot be truncated or renamed until it ends
     has_epoch = False  # whether `epoch` works; without it, buckets are found by comparison
     joins_without_index = False  # whether a plain join is quick even where the joined column has no index
     once = ""  # makes a common table expression run once, where the planner might repeat it in each worker
@@ -78,6 +79,10 @@ class Dialect:
         """Read-only and under the timeout, where the engine has a way to say so. It is never committed."""
         yield
         connection.rollback()
+
+    def reloaded(self, connection: Any) -> list[str]:
+        """Returns the tables that the transaction has read, and that were replaced after it took its snapshot."""
+        return []
 
     def prefer_hashing(self, connection: Any, *, on: bool) -> None:
         """For grouping into few cells. It must be off for a window function, which needs its sort."""

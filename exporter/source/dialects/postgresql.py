@@ -19,6 +19,30 @@ _TYPES = {
     1082: Type.DATE,
 }
 
+# A statement takes its snapshot before it waits for its locks, but then opens each table as it is now. After a TRUNCATE
+# or a swap by renaming, that table holds only rows that are too new for the snapshot. The catalogue, read under the
+# same snapshot, shows it: the row that defines the locked table, its schema or its view is either absent, or has been
+# replaced by a transaction (xmax) that has since committed. An xmax has 32 bits, and txid_status takes 64.
+_RELOADED = """
+SELECT DISTINCT l.relation::regclass::text
+FROM pg_catalog.pg_locks l
+LEFT JOIN LATERAL (
+    SELECT c.xmax, c.relnamespace FROM pg_catalog.pg_class c WHERE c.oid = l.relation LIMIT 1
+) c ON true
+WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation' AND l.relation >= 16384 AND (c.xmax IS NULL OR EXISTS (
+    SELECT FROM (
+        SELECT c.xmax
+        UNION ALL SELECT n.xmax FROM pg_catalog.pg_namespace n WHERE n.oid = c.relnamespace
+        UNION ALL SELECT r.xmax FROM pg_catalog.pg_rewrite r WHERE r.ev_class = l.relation
+    ) definition,
+    txid_snapshot_xmin(txid_current_snapshot()) oldest,
+    LATERAL (SELECT (definition.xmax::text::bigint - oldest) & 4294967295 AS later) distance
+    WHERE CASE WHEN definition.xmax::text <> '0' AND later < 2147483648
+        THEN txid_status(oldest + later) = 'committed' END
+))
+ORDER BY 1
+"""
+
 
 def connect_arguments(url: URL) -> dict[str, Any]:
     """Settings that notice a dead server and work behind PgBouncer. The URL's own come first."""
@@ -35,7 +59,7 @@ def connect_arguments(url: URL) -> dict[str, Any]:
 
 
 class PostgreSQL(Dialect):
-    snapshots = has_epoch = has_percentile = reuses_steps = joins_without_index = True
+    snapshots = locks_tables = has_epoch = has_percentile = reuses_steps = joins_without_index = True
     text_type = "text"
     once = "MATERIALIZED"
 
@@ -60,6 +84,9 @@ class PostgreSQL(Dialect):
         connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" + local)
         yield
         connection.execute("ROLLBACK")
+
+    def reloaded(self, connection: Any) -> list[str]:
+        return [name for (name,) in connection.execute(_RELOADED)]
 
     def prefer_hashing(self, connection: Any, *, on: bool) -> None:
         connection.execute(f"SET LOCAL enable_sort = {not on}")
