@@ -67,6 +67,8 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_stopping", True))
         signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_reloading" if hangup_reloads else "_stopping", True))
+        # SIGHUP was held back until now. Threads and jobs, which inherit the mask, start after this.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP, signal.SIGTERM, signal.SIGINT])
         self.start()
         try:
             while not self._stopping:

@@ -1,74 +1,44 @@
-"""Thin commands. Each imports what it needs when it runs, so that --help is quick."""
+"""The command line's entry point. It imports next to nothing, so that it can see to signals before anything slow."""
 
-import atexit
-import gc
-import importlib
 import os
+import signal
 import sys
-from typing import Annotated
-
-import typer
-
-from exporter import __version__
-from exporter.cli import audit, backfill, check, dashboards, demo, init, retrain, run
-from exporter.cli.console import ERROR, start_logging
-from exporter.errors import ExporterError
-from exporter.values import printable
-
-app = typer.Typer(
-    help="Monitors the fairness of production models from their SQL logs, and exports it to Prometheus.",
-    epilog="Exit status: 0 fine, 1 a significant finding or a candidate not accepted, 2 an error.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(demo.demo)
-app.command()(init.init)
-app.command()(check.check)
-app.command()(run.run)
-app.command()(audit.audit)
-app.command()(retrain.retrain)
-app.command()(retrain.jobs)
-app.command()(backfill.backfill)
-app.command()(dashboards.dashboards)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"fairness-exporter {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    start_logging()
-    _load_numpy()
-
-
-def _load_numpy() -> None:
-    """Without a pool of BLAS threads, which small arrays never repay. The user's commands inherit no such limit."""
-    if "OPENBLAS_NUM_THREADS" not in os.environ:
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        importlib.import_module("numpy")
-        del os.environ["OPENBLAS_NUM_THREADS"]
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # collecting the libraries' objects at exit would be a tenth of a short command
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # for a name that the locale lacks
+    daemon = sys.argv[1:2] == ["run"] and "--once" not in sys.argv
+    with _starting_daemon() if daemon else nullcontext():
+        from exporter.cli.commands import run_command_line
+
+        run_command_line()
+
+
+@contextmanager
+def _starting_daemon() -> Iterator[None]:
+    """Make signals safe until the daemon installs its own handlers.
+
+    SIGHUP is held back until the daemon can apply it. SIGTERM and SIGINT end the process at once: nothing has been
+    written yet, and an exception raised in the middle of an import may be swallowed or printed.
+    """
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)}
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(0))
     try:
-        app(prog_name="fairness-exporter")
-    except SystemExit as ending:
-        if isinstance(ending.__context__, BrokenPipeError):  # Typer and Rich give it 1, which would read as a finding
-            sys.exit(ERROR)
-        raise
-    except ExporterError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(ERROR)
-    except Exception:  # noqa: BLE001 - Python's own exit status, 1, would read as a finding
-        sys.excepthook(*sys.exc_info())
-        sys.exit(ERROR)
+        yield
+    finally:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # discards one that is held back, as after a bad config
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def __getattr__(name: str) -> object:
+    """Returns `app`, the Typer application, which is imported only when it is asked for."""
+    if name != "app":
+        raise AttributeError(name)
+    from exporter.cli.commands import app
+
+    return app
