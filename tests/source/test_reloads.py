@@ -10,14 +10,14 @@ from sqlalchemy import NullPool, create_engine, make_url
 from exporter.config.retrain import Retrain
 from exporter.errors import SourceError
 from exporter.source.reader import Reader
-from exporter.source.training import logged_examples
+from exporter.source.training import RowRequest, logged_examples
 from exporter.source.urls import parse_url
 from tests.servers import Postgres, wait_until
 from tests.stores import DAY, HOUR, NOW, Store
 
 EVENTS = {"table": "events", "id": "id", "label": None, "favorable": None}
 MODEL = {"outcomes": EVENTS | {"absent_means": "favorable", "observed_when": "always"}, "windows": ["1d"]}
-SPAN = int(NOW - DAY), int(NOW)
+LABELLED = RowRequest((int(NOW - DAY), int(NOW)), "labelled", 1)
 TABLES = ("predictions", "events")
 SAME = [1, 120, 120, 0.75, 0.75]  # fairness_up, then the predictions and the base rate of each group
 
@@ -145,7 +145,7 @@ def test_every_other_reader_is_covered(store, table, what):
     reader = Reader(database, "m", wired.model)
     read = {
         "audit": lambda: store.groups(MODEL)["a"]["base_rate"],
-        "training rows": lambda: logged_examples(reader, Retrain(features=["pred"]), ["g"], SPAN, 240).label.mean(),
+        "training rows": lambda: logged_examples(reader, Retrain(features=["pred"]), ["g"], [LABELLED]).label.mean(),
         "probes": lambda: database.rows(f"SELECT COUNT(*) FROM {table}")[0][0],
     }[what]
     expected = {"predictions": 240, "events": 60}[table] if what == "probes" else 0.75
