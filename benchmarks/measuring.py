@@ -39,11 +39,11 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def run(*command: object) -> Run:
-    """A whole process, start-up included. Exit status 1 is a finding, not a failure."""
+    """A whole process, start-up included. Exit statuses 1 and 3 are results, not failures."""
     arguments = [sys.executable, "-c", _LAUNCHER, *map(str, command)]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True, env=os.environ | {"LISTEN": "0"})
     seconds, megabytes, status = done.stderr.splitlines()[-1].split()
-    if status not in ("0", "1") or "Traceback" in done.stderr:
+    if status not in ("0", "1", "3") or "Traceback" in done.stderr:
         raise RuntimeError(done.stderr)
     return Run(float(seconds), float(megabytes), done.stdout)
 

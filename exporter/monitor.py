@@ -63,7 +63,7 @@ class Monitor:
         """Serve what was stored, if it is still current, until the first refresh ends."""
         now, spec, rules = self._clock(), self.wired.spec, self.wired.rules
         if self._keeper:
-            self.ledger, self.alarms = self._keeper.ledger(), self._keeper.alarms(self.alarms, now)
+            self.ledger, self.alarms = self._keeper.ledger(), self._keeper.alarms(self.alarms)
         snapshot, ledger = replace(self.snapshot, breaches=self.alarms.open), self.ledger
         if ledger and ledger.first <= self._refresher.timing(ledger).retained(ledger.refreshed)[0]:
             self._fresh_at = ledger.refreshed
@@ -87,7 +87,7 @@ class Monitor:
             problems = self._problems(ledger)
             with self._publishing:
                 self._progress(1)
-                alarms = self._keeper.alarms(self.alarms, now) if self._keeper else self.alarms
+                alarms = self._keeper.alarms(self.alarms) if self._keeper else self.alarms
                 snapshot, alarms = evaluate(ledger.counts, wired.spec, wired.rules, alarms, now)
                 self._publish(snapshot)
                 self._announce(alarms)

@@ -31,6 +31,7 @@ class Kind(StrEnum):
     VERSIONS = "versions"  # version × prediction
     STRATA = "strata"  # control × prediction
     FEATURE = "feature"  # one feature's value or bin
+    NON_ANSWERS = "non_answers"  # the stored values that were taken as (missing)
 
 
 class Tally(NamedTuple):
@@ -75,8 +76,9 @@ class Measure(StrEnum):
     ERROR_4 = "error_4"
 
     def place_in(self, measures: Sequence["Measure"]) -> int:
-        """Where the sum is kept. Without sampling every weight is 1, so the rows stand in for it."""
-        return measures.index(self) if self in measures else 0
+        """The index of this sum among `measures`. Without sampling every weight is 1, so the rows stand in for it."""
+        unsampled = self in (Measure.WEIGHT, Measure.WEIGHT_2) and Measure.WEIGHT not in measures
+        return measures.index(Measure.ROWS if unsampled else self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +100,11 @@ class Sheet:
         first, last = self.bucket.searchsorted((start, stop)).tolist()
         return slice(first, max(first, last))
 
+    def rows_by_cell(self) -> dict[Cell, int]:
+        """The rows of each cell, over all buckets."""
+        rows = np.bincount(self.cell, self.values[:, 0], len(self.cells))
+        return dict(zip(self.cells, rows.astype(int).tolist(), strict=True))
+
     def total(self, start: int, stop: int) -> Floats:
         """[cell, measure], summed over the buckets from `start` up to `stop`."""
         part = self.between(start, stop)
@@ -106,11 +113,15 @@ class Sheet:
     def totals(self, spans: Sequence[tuple[int, int]]) -> Floats:
         """[span, cell, measure]. The stretch between two edges is summed once, however many spans share it."""
         edges = sorted({edge for span in spans for edge in span})
+        sums = self.between_edges(np.array(edges))
+        return np.array([sums[edges.index(start) : edges.index(stop)].sum(axis=0) for start, stop in spans])
+
+    def between_edges(self, edges: Ints) -> Floats:
+        """[stretch, cell, measure], for the buckets from each of some rising edges up to the next."""
         places, cells = self.bucket.searchsorted(edges), len(self.cells)
         part, stretches = slice(places[0], places[-1]), len(edges) - 1
         index = (np.arange(stretches) * cells).repeat(places[1:] - places[:-1]) + self.cell[part]
-        sums = self._bin(part, index, stretches * cells).reshape(stretches, cells, self.values.shape[1])
-        return np.array([sums[edges.index(start) : edges.index(stop)].sum(axis=0) for start, stop in spans])
+        return self._bin(part, index, stretches * cells).reshape(stretches, cells, self.values.shape[1])
 
     def series(self, start: int, stop: int, step: int = 1) -> Floats:
         """[period, cell, measure], for consecutive periods of `step` buckets."""

@@ -12,6 +12,25 @@ RARE = "(rare)"
 YES_WORDS = ("true", "t", "yes", "y")
 NO_WORDS = ("false", "f", "no", "n")
 
+# It may be "not available", North America or Native American. So it is compared, but is not the default reference.
+AMBIGUOUS_GROUP = "na"
+
+_WITHHELD = "answered|applicable|asked|available|collected|declared|disclosed|given|known|provided|recorded|reported"
+_NON_ANSWER = re.compile(
+    "|".join(
+        (
+            r"n a|nan|nat|null|nil|blank|empty|undefined|unk|missing( data| value)?",
+            r"(\w+ ){0,2}(unknown|unspecified|undisclosed|unreported|unanswered|unavailable|unstated|undeclared)",
+            rf"(\w+ ){{0,2}}not ({_WITHHELD}|specified|stated)( by .*)?",
+            r"no (answer|data|information|response)( given| provided)?|(i )?(do not|don ?t) know",
+            r"(\w+ ){0,2}(declined?|refused|withheld|opt(ed)? out)",
+            r"(\w+ ){0,3}(not|don ?t (want|wish)|not (want|wish)|decline[ds]?|refuse[ds]?)( to)? "
+            r"(answer|disclose|identify|provide|respond|say|self identify|specify|state)( .*)?",
+        )
+    )
+)
+# What programs and spreadsheets write for nothing, where the punctuation is what tells it from a name.
+_NO_VALUE = re.compile(r"[-?.–—]{1,3}|<na>|#na|\\n")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 
 
@@ -37,6 +56,14 @@ def normalise_answer(value: object) -> str:
     """The name of a prediction or label, where the yes/no words also mean 1 and 0."""
     name = normalise(value)
     return "1" if name in YES_WORDS else "0" if name in NO_WORDS else name
+
+
+def is_non_answer(name: str) -> bool:
+    """Whether a normalised value says only that the group is not known, as "prefer not to say" and "n/a" do.
+
+    "None" is an answer, since it is the usual one for a disability or a religion.
+    """
+    return bool(_NO_VALUE.fullmatch(name) or _NON_ANSWER.fullmatch(" ".join(re.findall(r"[^\W_]+", name))))
 
 
 def intersect(groups: Sequence[str]) -> str:

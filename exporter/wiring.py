@@ -1,6 +1,9 @@
 """From a model's config to what the pure statistics need, with the checks that need the catalogue."""
 
+import hashlib
+import json
 from dataclasses import dataclass
+from typing import Any
 
 from exporter.config.model import Model, RuleConfig
 from exporter.config.schema import Config
@@ -45,6 +48,8 @@ def wire(name: str, model: Model) -> Wired:
         min_group_size=model.min_group_size,
         features=tuple(model.features),
         requested=frozenset(model.export).union(rule.metric for rule in configured),
+        class_is_favorable={name: direction == "favorable" for name, direction in model.classes.items()},
+        ruled_classes=frozenset(rule.class_ for rule in configured if rule.class_),
     )
     for metric in model.export:
         _metric(f"models.{name}.export", metric, spec)
@@ -71,7 +76,8 @@ def _attribute(model: Model, name: str, parts: tuple[str, ...]) -> AttributeSpec
     for value, share in options[0].population.items() if len(parts) == 1 else ():
         group = options[0].configured_group(value)
         population[group] = population.get(group, 0) + share
-    return AttributeSpec(name, intersect(references) if len(references) == len(parts) else None, population)
+    reference = intersect(references) if len(references) == len(parts) else None
+    return AttributeSpec(name, reference, population, frozenset[str]().union(*(option.named for option in options)))
 
 
 def _provides(model: Model) -> frozenset[Need]:
@@ -133,15 +139,35 @@ def _rule(key: str, written: RuleConfig, model: Model, spec: Spec) -> Rule:
             raise ConfigError(f'{key}.attributes: {metric.name} has no "{attribute}"; {suggest(attribute, choices)}')
     if metric.name == "population_shift" and spec.features:
         choices.append("")
+    attributes = tuple(dict.fromkeys(written.attributes or choices))
     return Rule(
         metric=metric.name,
         window=names[window.seconds],
-        attributes=tuple(dict.fromkeys(written.attributes or choices)),
+        attributes=attributes,
         min=written.min,
         max=written.max,
         class_=written.class_ or "",
         confirm=written.confirm,
+        definitions=tuple(_definition(model, metric, attribute, written.class_) for attribute in attributes),
     )
+
+
+def _definition(model: Model, metric: Metric, attribute: str, class_: str | None) -> str:
+    """A digest of the settings that decide what a metric says about an attribute, and of no others."""
+    predictions = {"table", "query", "where", "time", "timezone", "prediction", "positive", "negative", "sample_rate"}
+    if Need.SCORE in metric.needs or model.predictions.threshold is not None:
+        predictions |= {"score", "threshold"}
+    if Need.DECISION in metric.needs:
+        predictions.add("decision")
+    grouping = {"column", "sql", "bins", "map", "reference"}
+    keys: dict[str, Any] = {"task": True, "favorable": True, "split_by": True, "predictions": predictions}
+    keys["attributes"] = dict.fromkeys(model.groupings.get(attribute, ()), grouping)
+    if Need.OUTCOMES in metric.needs:
+        keys["outcomes"] = {"table", "query", "where", "id", "label", "favorable", "unfavorable", "absent_means"}
+    if Need.CONTROL in metric.needs:
+        keys["control"] = True
+    settings = [model.model_dump(include=keys, exclude_defaults=True, warnings=False), model.classes.get(class_ or "")]
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _check_limits(key: str, written: RuleConfig, metric: Metric, spec: Spec) -> None:

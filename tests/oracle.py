@@ -125,7 +125,9 @@ def _confusion(rows, good, compare):
         "false_omission_rate": 1 - negative_precision,
         "treatment_ratio": errors,
         "equal_opportunity_gap": compare.gap(deserving),
-        "equalized_odds_gap": np.maximum(compare.gap(deserving[both]).abs(), compare.gap(undeserving[both]).abs()),
+        "equalized_odds_gap": np.maximum(
+            compare.gap(deserving[both]).abs(), compare.gap(undeserving[both], by=deserving[both]).abs()
+        ),
         "accuracy_gap": compare.gap(accuracy),
         "predictive_parity_gap": compare.gap(precision).abs(),
         "false_positive_rate_ratio": compare.ratio(rate["false_positive_rate"], "min"),

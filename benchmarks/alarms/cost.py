@@ -38,6 +38,10 @@ def step(counts: Counts, model: Wired, alarms: Alarms) -> Alarms:
     return evaluate(counts, model.spec, model.rules, alarms, counts.closed * counts.width)[1]
 
 
+def one_look_behind(alarms: Alarms, counts: Counts) -> Alarms:
+    return replace(alarms, scanned=alarms.scanned - counts.width)
+
+
 def peak_megabytes(counts: Counts, model: Wired, alarms: Alarms) -> float:
     tracemalloc.start()
     try:
@@ -58,9 +62,10 @@ def cost(rng: Generator, _scale: float) -> Section:
     for groups, days, segments in SHAPES:
         counts, model = large(rng, groups, days, segments)
         scanned = step(counts, model, Alarms())
-        states = scanned, replace(scanned, scanned=0)
-        between, closing = (min(_cpu_seconds(counts, model, alarms) for _ in range(3)) for alarms in states)
+        states = scanned, one_look_behind(scanned, counts), Alarms()
+        between, closing, first = (min(_cpu_seconds(counts, model, alarms) for _ in range(3)) for alarms in states)
         peaks = [f"{peak_megabytes(counts, model, alarms):.1f} MB" for alarms in states]
-        rows.append([f"{groups}, {days}d, {segments}", f"{closing / between:.1f}×", *peaks])
-    header = ["Groups, window, segments", "CPU with a scan ÷ without", "Peak memory without", "With"]
+        rows.append([f"{groups}, {days}d, {segments}", f"{closing / between:.1f}×", f"{first:.2f} s", *peaks])
+    header = ["Groups, window, segments", "CPU with a scan ÷ without", "CPU at a first start"]
+    header += ["Peak memory without", "With", "At a first start"]
     return Section("One evaluation, with half of the groups in breach of three rules", header, rows)

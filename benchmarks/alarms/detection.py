@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from benchmarks.alarms.looks import first_breach, margins, view_of_spans
+from benchmarks.alarms.looks import episodes_during, first_breach, view_of_spans
 from benchmarks.alarms.report import Section, runs, share
-from benchmarks.alarms.world import MONTH, Traffic, configured, counts_of, draw, favorable_rates, watch, yes_no
+from benchmarks.alarms.world import MONTH, Traffic, configured, counts_of, draw, favorable_rates, yes_no
 from exporter.counts.counts import Counts
 from exporter.drift.episodes import End
 from exporter.fairness.catalogue import CATALOGUE
@@ -106,13 +106,9 @@ def episode_ends(rng: Generator, traffic: Traffic) -> tuple[int, int, float]:
     """For 10 days at 0.5 and then 0.95: the episodes, those cleared too early, and the hours until the last is."""
     began, recovered = MONTH, MONTH + 240
     counts = history(rng, traffic, (began, 0.95), (recovered - began, 0.5), (240, 0.95))
-    looks = np.arange(began + 1, counts.closed + 1)
-    possible = set(looks[margins(counts, MODEL, looks) >= 0].tolist())
-    ends, still_open = [], 0
-    # Between episodes only a look that could open one matters.
-    for look, _, alarms in watch(counts, MODEL, (at for at in looks.tolist() if still_open or at in possible)):
-        ends += [look for episode in alarms.ended if episode.end_reason == End.CLEARED]
-        still_open = len(alarms.open)
+    episodes = episodes_during(counts, MODEL, range(began + 1, counts.closed + 1))
+    ends = [episode.ended / counts.width for episode in episodes if episode.end_reason == End.CLEARED]
+    still_open = sum(episode.ended is None for episode in episodes)
     delay = np.inf if still_open or not ends else ends[-1] - recovered
     return len(ends) + still_open, sum(look <= recovered for look in ends), delay
 

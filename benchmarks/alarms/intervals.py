@@ -13,7 +13,7 @@ from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.measure import Table, measure
 from exporter.fairness.metric import Comparison
 from exporter.fairness.spec import Window
-from exporter.tallies import Cell, Floats
+from exporter.tallies import Cell, Floats, Ints
 from exporter.wiring import Wired
 
 RULES = [
@@ -55,6 +55,12 @@ def _samples(rng: Generator, chances: Floats, count: int, model: Wired) -> Table
     return _table(rng.multinomial(sizes, logged, (count, len(sizes))).reshape(count, -1, 2, 2), model)
 
 
+def _distance_to(reference: Ints, chances: Floats) -> Floats:
+    """The true equalized odds gap by [run, group], which is the distance to the reference that each run names."""
+    rates = chances[:, 1] / chances.sum(axis=1)  # of the favorable prediction, by [group, outcome]
+    return np.abs(rates - rates[reference][:, None]).max(axis=-1)
+
+
 def coverage(
     rng: Generator, groups: int, reference: str | None, count: int, *, fair: bool, sampled: bool = False
 ) -> dict[str, float]:
@@ -69,6 +75,8 @@ def coverage(
         # The best-off is the best of the groups that are large enough to be compared.
         population = 1e9 * chances * reading.comparable[..., None, None]
         truth = _table(population, _model(reference, sampled=False), {name}).readings[name].value
+        if name == "equalized_odds_gap":
+            truth = _distance_to(reading.reference, chances)
         lower, upper = reading.interval()
         found[name] = float(((lower <= truth + 1e-9) & (truth - 1e-9 <= upper))[given].mean())
     return found

@@ -13,7 +13,6 @@ from exporter.drift.alarms import Alarms
 from exporter.drift.evaluate import assess, evaluate
 from exporter.drift.snapshot import Snapshot
 from exporter.durations import HOUR
-from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.spec import Window
 from exporter.tallies import NEGATIVE, POSITIVE, TOTAL, Cell, Floats, Kind, Sheet, Tally, pruned
 from exporter.wiring import Wired, wire
@@ -98,7 +97,7 @@ def watch(counts: Counts, model: Wired, looks: Iterable[int]) -> Iterator[tuple[
 
 def reporting_all(model: Wired) -> Wired:
     """With every metric that the model can have, and with rare groups by name, as in `audit`."""
-    return replace(model, spec=replace(model.spec, requested=frozenset(CATALOGUE), pool_rare=False))
+    return replace(model, spec=replace(model.spec, in_full=True))
 
 
 def assessed(counts: Counts, model: Wired) -> Snapshot:

@@ -4,14 +4,26 @@ import math
 from collections.abc import Iterator, Sequence
 
 from exporter.audit.records import Record
-from exporter.drift.rules import Rule
+from exporter.drift.alarms import Episode
+from exporter.drift.snapshot import Snapshot
 from exporter.fairness.catalogue import CATALOGUE, SECTIONS
 from exporter.fairness.reading import Reason
-from exporter.fairness.spec import Scope
+from exporter.fairness.spec import Scope, Spec
 from exporter.values import MISSING
 from exporter.web.page.grid import Column, Figure, Grid, Number, Row, figure
 from exporter.web.page.standing import Level
-from exporter.web.page.wording import limits, number, percent, place, round_number, scope_of, title, whom
+from exporter.web.page.wording import (
+    definition,
+    instant,
+    limits,
+    number,
+    percent,
+    place,
+    round_number,
+    scope_of,
+    title,
+    whom,
+)
 
 Levels = dict[tuple[Scope, str, str], Level]  # of findings, by scope, group and metric
 
@@ -43,7 +55,7 @@ def is_reference(record: Record, metric: str) -> bool:
     return "group" in record and record["references"].get(metric) == record["group"]
 
 
-def _grid(corner: str, records: Sequence[Record], notes: dict[str, str], levels: Levels) -> Grid:
+def _grid(corner: str, records: Sequence[Record], notes: dict[str, str], levels: Levels, directed: bool = True) -> Grid:
     def row(record: Record) -> Row:
         scope, group = scope_of(record), record.get("group", "")
         figures = [
@@ -57,7 +69,7 @@ def _grid(corner: str, records: Sequence[Record], notes: dict[str, str], levels:
         ]
         return Row(group or place(scope), figures, " *" * record.get("small", False))
 
-    columns = [Column(title(metric), note, CATALOGUE[metric].help) for metric, note in notes.items()]
+    columns = [Column(title(metric, directed), note, definition(metric, directed)) for metric, note in notes.items()]
     return Grid(corner, columns, [row(record) for record in records])
 
 
@@ -65,11 +77,11 @@ def _present(records: Sequence[Record], metric: str) -> bool:
     return any(record.get(metric) is not None or metric in record["withheld"] for record in records)
 
 
-def group_grids(records: Sequence[Record], rules: Sequence[Rule], levels: Levels) -> Iterator[tuple[str, Grid]]:
+def group_grids(records: Sequence[Record], snapshot: Snapshot, levels: Levels) -> Iterator[tuple[str, Grid]]:
     """One attribute: its rules, and then every other metric. A table that continues another has no heading."""
     scope = scope_of(records[0])
     ruled: dict[str, list[str]] = {}
-    for rule in rules:
+    for rule in snapshot.rules:
         if rule.covers(scope):
             ruled.setdefault(rule.metric, []).append(limits(rule))
     sections = {"Rules": list(ruled)} | {
@@ -82,7 +94,10 @@ def group_grids(records: Sequence[Record], rules: Sequence[Rule], levels: Levels
         for index in range(tables):
             part = shown[index * len(shown) // tables : (index + 1) * len(shown) // tables]
             notes = {metric: "; ".join(ruled.get(metric, ())) for metric in part}
-            yield "" if index else heading, _grid(scope.attribute, records, notes, levels)
+            yield (
+                "" if index else heading,
+                _grid(scope.attribute, records, notes, levels, snapshot.spec.has_direction(scope.class_)),
+            )
     if "impact_ratio" in records[0] or "scoring_rate" in records[0]:
         yield LOCAL_LAW_144, _local_law_144(scope.attribute, records)
 
@@ -90,7 +105,7 @@ def group_grids(records: Sequence[Record], rules: Sequence[Rule], levels: Levels
 def _local_law_144(corner: str, records: Sequence[Record]) -> Grid:
     def shown(record: Record, metric: str) -> Figure:
         if (value := record[metric]) is None:
-            withheld = record["withheld"].get("group_share") == Reason.UNUSABLE_ROWS.label
+            withheld = Reason.UNUSABLE_ROWS.label in (record["withheld"].get(name) for name in (metric, "group_share"))
             return Figure(why=Reason.UNUSABLE_ROWS if withheld else Reason.UNDEFINED)
         return Figure(percent(value) if metric == "scoring_rate" else number(metric, value))
 
@@ -112,7 +127,29 @@ def column_grids(records: Sequence[Record], levels: Levels) -> Iterator[tuple[st
             yield "", _grid("Attribute or feature", having, {metric: ""}, levels)
 
 
-def finding_grid(findings: Sequence[Record], records: Sequence[Record]) -> Grid:
+def about(metric: str, scope: Scope, group: str, spec: Spec) -> str:
+    return f"{title(metric, spec.has_direction(scope.class_))} for {whom(scope, group)}"
+
+
+def breach_grid(episodes: Sequence[Episode], spec: Spec) -> Grid:
+    """The open ones first."""
+    rows = []
+    for episode in sorted(episodes, key=lambda episode: episode.ended is not None):
+        metric, _, scope, group = episode.subject
+        value = number(metric, math.inf if episode.value is None else episode.value)
+        figures = [
+            Figure(value, level=Level.NO_RULE if episode.ended else Level.BREACH),
+            Figure(round_number(metric, episode.rule.limits[episode.side])),
+            Figure(episode.reference or "–"),
+            *(Figure(instant(moment)) for moment in (episode.began, episode.started)),
+            Figure(instant(episode.ended) if episode.ended else "Still open"),
+        ]
+        rows.append(Row(about(metric, scope, group, spec), figures))
+    headings = "Value when confirmed", "Limit", "Against", "Evidence from", "Confirmed", "Ended"
+    return Grid("Rule and group", list(map(Column, headings)), rows)
+
+
+def finding_grid(findings: Sequence[Record], records: Sequence[Record], spec: Spec) -> Grid:
     """The significant ones first."""
     by_subject = {(scope_of(record), record.get("group", "")): record for record in records}
     rows = []
@@ -125,5 +162,5 @@ def finding_grid(findings: Sequence[Record], records: Sequence[Record]) -> Grid:
             Figure(round_number(metric, finding["limit"])),
             Figure(record.get("references", {}).get(metric, "–")),
         ]
-        rows.append(Row(f"{title(metric)} for {whom(*subject)}", figures))
+        rows.append(Row(about(metric, *subject, spec), figures))
     return Grid("Rule and group", [Column("Value"), Column("Limit"), Column("Against")], rows)

@@ -7,14 +7,25 @@ from itertools import groupby
 from exporter.audit import grids
 from exporter.audit.period import Audit
 from exporter.audit.records import Record, column_records, finding_records, group_records, model_record
-from exporter.fairness.spec import Need, Spec
+from exporter.drift.snapshot import Snapshot
+from exporter.fairness.spec import Need
 from exporter.values import MISSING
 from exporter.web.page.bias import Entry, Source, sources
 from exporter.web.page.grid import Grid
 from exporter.web.page.headline import describe
 from exporter.web.page.rendering import render
 from exporter.web.page.standing import Level, judgements, standings, together
-from exporter.web.page.wording import counted, instant, length, limits, place, scope_of, title
+from exporter.web.page.wording import (
+    counted,
+    instant,
+    length,
+    limits,
+    place,
+    rows_by_value,
+    scope_of,
+    title,
+    undirected_note,
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class Chapter:
     level: Level
     sentence: str
     basis: dict[str, str]
+    breaches: Grid
     findings: Grid
     parts: list[Part]
     sources: list[Source]
@@ -59,35 +71,59 @@ def _chapter(audit: Audit) -> Chapter:
         records = list(members)
         unknown = records[0].get("unknown")
         note = "" if unknown is None else f"Unknown {scope.attribute}: {counted(unknown, 'prediction')}."
-        parts.append(Part(f"By {place(scope)}", list(grids.group_grids(records, snapshot.rules, levels)), note))
+        parts.append(Part(f"By {place(scope)}", list(grids.group_grids(records, snapshot, levels)), note))
     if columns:
         parts.append(Part("Whole attributes and features", list(grids.column_grids(columns, levels))))
 
     def entries(metric: str) -> Iterator[Entry]:
         for record in (*groups, *columns):
-            if metric in record and record.get("group") != MISSING and not grids.is_reference(record, metric):
+            compared = record.get("group") != MISSING and not grids.is_reference(record, metric)
+            if metric in record and compared and snapshot.spec.has_direction(record.get("class", "")):
                 yield Entry(scope_of(record), record.get("group", ""), grids.number_of(record, metric))
 
     standing = together(standings(snapshot, judgements(snapshot)).values())
+    in_breach = any(episode.ended is None for episode in audit.breaches)
+    sentences = [*_breach_summary(audit), *_finding_summary(findings)]
+    if not findings and not in_breach:
+        sentences.insert(0, f"{describe(standing, snapshot.at)} {audit.advice}".rstrip())
     return Chapter(
         name=snapshot.spec.model,
-        level=standing.level,
-        sentence=_summary(findings) if findings else describe(standing, snapshot.at),
+        level=Level.BREACH if in_breach else standing.level,
+        sentence=" ".join(sentences),
         basis=dict(_basis(audit)),
-        findings=grids.finding_grid(findings, groups + columns),
+        breaches=grids.breach_grid(audit.breaches, snapshot.spec),
+        findings=grids.finding_grid(findings, groups + columns, snapshot.spec),
         parts=parts,
         sources=sources(snapshot.spec, entries, None),
     )
 
 
-def _summary(findings: list[Record]) -> str:
+def _breach_summary(audit: Audit) -> Iterator[str]:
+    still_open = [episode for episode in audit.breaches if episode.ended is None]
+    if still_open:
+        metric, _, scope, group = still_open[0].subject
+        more = f" So {'is 1 more check' if len(still_open) == 2 else f'are {len(still_open) - 1:,} more checks'}."
+        yield (
+            f"{grids.about(metric, scope, group, audit.snapshot.spec)} is in breach at the end of the period, "
+            f"on predictions since {instant(still_open[0].began)}.{more * (len(still_open) > 1)}"
+        )
+    if ended := len(audit.breaches) - len(still_open):
+        yield f"{counted(ended, 'breach', 'breaches')} began and ended within the period."
+
+
+def _finding_summary(findings: list[Record]) -> Iterator[str]:
     significant = sum(finding["significant"] for finding in findings)
-    return f"{counted(len(findings), 'value is', 'values are')} past a limit, {significant or 'none'} significantly."
+    if findings:
+        yield f"{counted(len(findings), 'value is', 'values are')} past a limit, {significant or 'none'} significantly."
 
 
-def _favorable(spec: Spec) -> str:
+def _direction(snapshot: Snapshot) -> str:
+    spec = snapshot.spec
     if spec.multiclass:
-        return "Each class in turn, against the rest."
+        known = [
+            f"{name} is {'good' if good else 'bad'} for the person." for name, good in spec.class_is_favorable.items()
+        ]
+        return " ".join(["Each class is compared with the rest.", *known, *undirected_note(snapshot)])
     words = ("lower", "higher") if Need.REGRESSION in spec.provides else ("negative", "positive")
     return f"A {words[spec.positive_is_favorable]} prediction is good for the person."
 
@@ -100,9 +136,10 @@ def _basis(audit: Audit) -> Iterator[tuple[str, str]]:
         yield "Outcomes", "Of predictions from {} to {}.".format(*map(instant, audit.matured)) + wait
     if segments := sorted({table.scope.segment for table in snapshot.tables} - {""}):
         yield "Segments", f"Each is compared within itself: {', '.join(segments)}."
-    yield "Favorable", _favorable(spec)
+    yield "Classes" if spec.multiclass else "Favorable", _direction(snapshot)
     rules = [
-        f"{title(rule.metric)} {limits(rule)}, by {', '.join(name or 'feature' for name in rule.attributes)}"
+        f"{title(rule.metric, spec.has_direction(rule.class_))} {limits(rule)}, "
+        f"by {', '.join(name or 'feature' for name in rule.attributes)}"
         + (f", for class {rule.class_}." if rule.class_ else ".")
         for rule in snapshot.rules
     ]
@@ -117,5 +154,7 @@ def _basis(audit: Audit) -> Iterator[tuple[str, str]]:
     yield "Smallest group compared", f"{counted(spec.min_group_size, 'row')}."
     left_out = [f"{rows:,} for {reason}" for reason, rows in model["unusable_rows"].items() if rows]
     yield "Rows left out", f"{', '.join(left_out) or 'None'}."
-    if unjudged := [f"{title(rule['metric'])} by {rule['attribute'] or 'feature'}." for rule in model["not_judged"]]:
+    if taken := [f"In {place(scope)}: {rows_by_value(rows)}." for scope, rows in snapshot.non_answers.items()]:
+        yield f"Taken as {MISSING}", "\n".join(taken)
+    if unjudged := [f"{title(e.rule.metric)} by {e.attribute or 'feature'}. {e.advice}" for e in audit.unjudged]:
         yield "Could not be judged", "\n".join(unjudged)

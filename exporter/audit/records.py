@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 from exporter.audit.period import Audit
@@ -23,6 +24,7 @@ def report(audits: Sequence[Audit]) -> dict[str, list[Record]]:
     return {
         "groups": [group for audit in audits for group in group_records(audit)],
         "findings": [finding for audit in audits for finding in finding_records(audit)],
+        "breaches": [breach for audit in audits for breach in breach_records(audit)],
         "columns": [column for audit in audits for column in column_records(audit)],
         "models": [model_record(audit) for audit in audits],
     }
@@ -102,11 +104,17 @@ def _add_local_law_144(audit: Audit, table: Table, records: list[Record]) -> Non
             for r in known
             if r["scoring_rate"] is not None
         }
+    # The highest rate is not known while any category's is withheld.
+    unknowable = any(record["withheld"].get("group_share") == Reason.UNUSABLE_ROWS.label for record in known)
+    assert table.panel is not None
+    references = list(compress(table.groups, table.panel.unambiguous))
     for name, by_group in rates.items():
-        highest = max(filter(None, by_group.values()), default=None)
+        highest = None if unknowable else max(filter(None, map(by_group.get, references)), default=None)
         for record in records:
             rate = by_group.get(record["group"])
             record[name] = round(rate / highest, 12) if highest and rate is not None else None
+            if unknowable and record["group"] != MISSING:
+                record["withheld"][name] = Reason.UNUSABLE_ROWS.label
 
 
 def column_records(audit: Audit) -> Iterator[Record]:
@@ -130,9 +138,27 @@ def finding_records(audit: Audit) -> Iterator[Record]:
         }
 
 
+def breach_records(audit: Audit) -> Iterator[Record]:
+    for episode in audit.breaches:
+        subject = episode.subject
+        yield {
+            "model": audit.snapshot.spec.model,
+            "metric": subject.metric,
+            "attribute": subject.scope.attribute,
+            **subject.scope.labels,
+            "group": subject.group,
+            "reference": episode.reference or None,
+            "began": format_instant(episode.began),
+            "confirmed": format_instant(episode.started),
+            "ended": episode.ended and format_instant(episode.ended),
+            "value": episode.value,
+            "limit": episode.rule.limits[episode.side],
+            "window": subject.window,
+        }
+
+
 def model_record(audit: Audit) -> Record:
     snapshot = audit.snapshot
-    judged = {(v.rule, v.table.scope.attribute) for v in snapshot.verdicts if v.judged.any()}
     record = {
         "model": snapshot.spec.model,
         "since": format_instant(audit.recent[0]),
@@ -147,10 +173,13 @@ def model_record(audit: Audit) -> Record:
         **record,
         "unusable_rows": {reason: round(rows) for reason, rows in snapshot.unusable.items()},
         "not_judged": [
-            {"metric": rule.metric, "attribute": attribute}
-            for rule in snapshot.rules
-            for attribute in rule.attributes
-            if (rule, attribute) not in judged
+            {"metric": e.rule.metric, "attribute": e.attribute, "reason": e.reason.label, "advice": e.advice}
+            for e in audit.unjudged
+        ],
+        "non_answers": [
+            {**scope.labels, "value": value, "rows": rows}
+            for scope, by_value in snapshot.non_answers.items()
+            for value, rows in by_value.items()
         ],
         "errors": list(audit.problems),
     }

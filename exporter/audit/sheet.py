@@ -8,6 +8,7 @@ from typing import TextIO
 
 from exporter.audit.period import Audit
 from exporter.audit.records import Record, report
+from exporter.values import MISSING
 
 _KEYS = ("model", "segment", "attribute", "feature", "class", "group")
 # Also after a semicolon or a line's end, where a spreadsheet that does not split on commas starts a new cell.
@@ -35,9 +36,17 @@ def write_csv(audits: Sequence[Audit], out: TextIO) -> None:
     findings: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for finding in sorted(records["findings"], key=lambda finding: finding["significant"]):
         findings[_subject(finding)][finding["metric"]] = "significant" if finding["significant"] else "not significant"
+    breaches: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for breach in sorted(records["breaches"], key=lambda breach: not breach["ended"]):
+        breaches[_subject(breach)][breach["metric"]] = f"ended {breach['ended']}" if breach["ended"] else "open"
+    non_answers: dict[tuple[str, ...], dict[str, int]] = defaultdict(dict)
+    for model in records["models"]:
+        for entry in model["non_answers"]:
+            non_answers[_subject(entry | {"model": model["model"], "group": MISSING})][entry["value"]] = entry["rows"]
     for row in rows:
         row["unusable_rows_of_model"] = {reason: number for reason, number in unusable[row["model"]].items() if number}
-        row["findings"] = findings[_subject(row)]
+        row["findings"], row["breaches"] = findings[_subject(row)], breaches[_subject(row)]
+        row["non_answers"] = non_answers[_subject(row)]
     names = dict.fromkeys(name for row in rows for name in row)
     first = [key for key in _KEYS if key in names or key in ("model", "attribute", "group")]
     writer = csv.DictWriter(out, list(dict.fromkeys([*first, *names])), quoting=csv.QUOTE_NONNUMERIC)

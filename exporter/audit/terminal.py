@@ -8,10 +8,11 @@ from rich.console import Console
 from rich.text import Text
 
 from exporter.audit.period import Audit
-from exporter.audit.records import Record, column_records, finding_records, group_records, model_record
+from exporter.audit.records import Record, breach_records, column_records, finding_records, group_records, model_record
 from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.reading import EXPLANATIONS, Reason
-from exporter.values import printable
+from exporter.values import MISSING, printable
+from exporter.web.page.wording import undirected_note
 
 _LOCAL_LAW_144 = ("scoring_rate", "impact_ratio", "scoring_impact_ratio")
 _GAP = 3
@@ -59,16 +60,45 @@ def _notes(groups: list[Record], model: Record) -> list[str]:
     if any(record.get("under_2_percent") for record in groups):
         notes.append("† Under 2% of the predictions.")
     notes += [f"Left out, {reason}: {rows:,} rows." for reason, rows in model["unusable_rows"].items() if rows]
-    return notes + [
-        f"Could not be judged: {rule['metric']} by {rule['attribute'] or 'feature'}." for rule in model["not_judged"]
+    for entry in model["non_answers"]:
+        notes.append(f'Taken as {MISSING} in {_place(entry)}: "{entry["value"]}", {entry["rows"]:,} rows.')
+    return notes
+
+
+def _breach(record: Record) -> Text:
+    whom = f" for {record['group']}" if record["group"] else ""
+    against = f" against {record['reference']}" if record["reference"] else ""
+    end = f"ended {record['ended']}" if record["ended"] else "still open"
+    words = (
+        f"Breach: {record['metric']}{whom} ({_place(record)}) was {_value(record)}{against} from {record['began']}, "
+        f"past the limit {record['limit']:g}: confirmed {record['confirmed']}, {end}"
+    )
+    return Text(printable(words), style="yellow" if record["ended"] else "bold red")
+
+
+def _conclusions(audit: Audit) -> list[Text]:
+    """The gravest come last, where the terminal stops scrolling."""
+    lines = [
+        Text(printable(f"Could not be judged: {entry.rule.metric} by {entry.attribute or 'feature'}. {entry.advice}"))
+        for entry in audit.unjudged
+    ]
+    lines += map(_finding, sorted(finding_records(audit), key=lambda record: record["significant"]))
+    lines += map(_breach, sorted(breach_records(audit), key=lambda record: not record["ended"]))
+    return lines or [
+        Text("No value is past a limit." if audit.snapshot.rules else "No rule is set, so nothing is judged.")
     ]
 
 
+def _value(record: Record) -> str:
+    return "infinite" if record["value"] is None else _figure(record["value"])
+
+
 def _finding(record: Record) -> Text:
-    value = "infinite" if record["value"] is None else _figure(record["value"])
     whom = printable(f" for {record['group']}") if record["group"] else ""
     weight = "significant" if record["significant"] else "not significant"
-    words = f"{record['metric']} is {value}{whom} ({_place(record)}), past the limit {record['limit']:g}: {weight}"
+    words = (
+        f"{record['metric']} is {_value(record)}{whom} ({_place(record)}), past the limit {record['limit']:g}: {weight}"
+    )
     return Text(words, style="bold red" if record["significant"] else "yellow")
 
 
@@ -80,7 +110,9 @@ def print_tables(audits: Sequence[Audit], console: Console) -> None:
             console.print(Text(f"Outcomes of those from {model['outcomes_since']} to {model['outcomes_until']}"))
         console.line()
         if not groups:
-            console.print("No predictions in this period.\n")
+            console.print(
+                Text(f"No predictions in this period, so nothing is judged. {audit.advice}\n"), soft_wrap=True
+            )
             continue
         for place, records in groupby(groups, _place):
             console.out(place, style="bold")
@@ -88,7 +120,6 @@ def print_tables(audits: Sequence[Audit], console: Console) -> None:
         for record in column_records(audit):
             figures = ", ".join(f"{name} {_figure(record[name])}" for name in CATALOGUE if name in record)
             console.print(Text(f"{_place(record)}: {figures}"))
-        # The significant ones last, where the terminal stops scrolling.
-        findings = [_finding(record) for record in sorted(finding_records(audit), key=lambda r: r["significant"])]
-        for line in (*map(Text, _notes(groups, model)), "", *(findings or [Text("No value is past a limit.")]), ""):
+        notes = [*_notes(groups, model), *undirected_note(audit.snapshot)]
+        for line in (*(Text(printable(note)) for note in notes), "", *_conclusions(audit), ""):
             console.print(line, soft_wrap=True)

@@ -10,7 +10,7 @@ from exporter.errors import suggest
 from exporter.fairness.measure import UNUSABLE_REASONS
 from exporter.fairness.spec import AttributeSpec
 from exporter.tallies import ABSENT_NEGATIVE, NEGATIVE, POSITIVE, TOTAL, Cell, Kind, Tally
-from exporter.values import MISSING
+from exporter.values import AMBIGUOUS_GROUP, MISSING
 from exporter.wiring import Wired
 
 _ENOUGH_TO_TELL = 100  # outcomes of each prediction
@@ -53,6 +53,9 @@ def describe_traffic(wired: Wired, counts: Counts, snapshot: Snapshot) -> Iterat
             groups[cell.group] += number
         if groups:
             yield from _groups(wired, attribute, groups)
+        taken = {v for scope, rows in snapshot.non_answers.items() if scope.attribute == attribute.name for v in rows}
+        if quoted := [f'"{value}"' for value in sorted(taken)]:
+            yield fact(f"In {attribute.name}, these are taken as {MISSING} unless map names them: {listed(quoted)}.")
 
 
 def _worse_than_chance(matured: Counter[Cell]) -> bool:
@@ -78,6 +81,11 @@ def _groups(wired: Wired, attribute: AttributeSpec, groups: Counter[str]) -> Ite
     if name not in wired.model.attributes:
         return
     key, choices = f"models.{wired.name}.attributes.{name}", [group for group in common if group != MISSING]
+    if AMBIGUOUS_GROUP in common and AMBIGUOUS_GROUP not in attribute.named:
+        yield warning(
+            f'{key}: "{AMBIGUOUS_GROUP}" is compared as a group, but is never the reference by default; '
+            f"map it to {MISSING} if it means no answer, or else to its full name"
+        )
     if reference and reference not in groups:
         yield error(
             f'{key}.reference: "{reference}" never occurs, so nothing is compared; {suggest(reference, choices)}'

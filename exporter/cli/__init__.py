@@ -33,12 +33,3 @@ def _starting_daemon() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for number, handler in handlers.items():
             signal.signal(number, handler)
-
-
-def __getattr__(name: str) -> object:
-    """Returns `app`, the Typer application, which is imported only when it is asked for."""
-    if name != "app":
-        raise AttributeError(name)
-    from exporter.cli.commands import app
-
-    return app

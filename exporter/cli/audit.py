@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from exporter.cli.console import DEFAULT_CONFIG, ERROR, FINDING, ConfigFile, OneModel, chosen, parsed
+from exporter.cli.console import DEFAULT_CONFIG, ERROR, FINDING, NOT_JUDGED, ConfigFile, OneModel, chosen, parsed
 from exporter.cli.progress import Ticker
 from exporter.durations import parse_duration, parse_instant
 from exporter.errors import ConfigError, ExporterError
@@ -54,6 +54,7 @@ def audit(
     if segment is not None and not (models := {n: wired for n, wired in models.items() if wired.model.split_by}):
         raise ConfigError("--segment: applies only to a model with split_by")
     errors: list[str] = []
+    absent: list[str] = []
     audits, now = [], time.time()
     with Ticker() as ticker:
         for name, wired in models.items():
@@ -61,15 +62,21 @@ def audit(
                 progress = ticker.begin(f"{name}: counting")
                 audits.append(auditing.audit(wired, databases[name], period, now, segment, progress))
                 errors += audits[-1].problems
+            except auditing.NoSuchSegmentError as error:
+                absent.append(str(error))  # a customer need not use every model
             except ExporterError as error:
                 errors.append(str(error))
-    errors = list(dict.fromkeys(errors))
+    errors = list(dict.fromkeys(errors or (absent if not audits else ())))
     if audits:
         _print(audits, output, errors, now)
     for message in errors:
         print(f"error: {printable(message)}", file=sys.stderr)
-    significant = any(verdict.suspected.any() for done in audits for verdict in done.snapshot.verdicts)
-    raise typer.Exit(ERROR if errors else FINDING if significant else 0)
+    unjudged = [(done.snapshot.spec.model, entry) for done in audits for entry in done.unjudged]
+    for name, entry in unjudged if output is not Format.TABLE else ():
+        message = f"{name}: {entry.rule.metric} by {entry.attribute or 'feature'}. {entry.advice}"
+        print(f"not judged: {printable(message)}", file=sys.stderr)
+    failed = any(done.failed for done in audits)
+    raise typer.Exit(ERROR if errors else FINDING if failed else NOT_JUDGED if unjudged else 0)
 
 
 def _print(audits: "list[Audit]", output: Format, errors: list[str], now: float) -> None:

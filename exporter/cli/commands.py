@@ -17,7 +17,8 @@ from exporter.values import printable
 
 app = typer.Typer(
     help="Monitors the fairness of production models from their SQL logs, and exports it to Prometheus.",
-    epilog="Exit status: 0 fine, 1 a significant finding or a candidate not accepted, 2 an error.",
+    epilog="Exit status: 0 fine; 1 a significant finding, an open breach or a candidate not accepted; 2 an error; "
+    "3 a rule that could judge nothing.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -14,7 +14,7 @@ from exporter.values import printable
 
 T = TypeVar("T")
 
-FINDING, ERROR = 1, 2
+FINDING, ERROR, NOT_JUDGED = 1, 2, 3
 DEFAULT_CONFIG = Path("fairness.yaml")
 
 ConfigFile = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The config file.")]

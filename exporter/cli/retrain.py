@@ -37,7 +37,6 @@ def retrain(
     from exporter.config.load import load_config
     from exporter.retrain.order import Order
     from exporter.retrain.runner import Runner
-    from exporter.source.layout import fingerprint
     from exporter.state.database import State
     from exporter.state.episodes import load_alarms
     from exporter.state.jobs import Trigger, create_job, interrupt_abandoned, recent_jobs
@@ -49,7 +48,7 @@ def retrain(
         raise ConfigError(f"models.{model}.retrain: required; give it features, a command or a webhook")
     state, now = State(settings.state.get_secret_value(), settings.folder), time.time()
     interrupt_abandoned(state, now)
-    alarms = load_alarms(state, model, fingerprint(wired.model), now)
+    alarms = load_alarms(state, model)
     breaches = tuple(episode for episode in alarms.open if episode.rule in wired.targets)
     runner, earlier = Runner(state), tuple(recent_jobs(state, model))
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -1,5 +1,6 @@
 """The columns that people are grouped by."""
 
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Self
 
@@ -7,7 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from exporter.config.types import KeyedError, Many, Name, Section, Sql
 from exporter.errors import suggest
-from exporter.values import MISSING, RARE, normalise
+from exporter.values import MISSING, RARE, is_non_answer, normalise
 
 
 class Grouping(Section):
@@ -43,9 +44,18 @@ class Attribute(Grouping):
     reference: Name | None = None
     population: dict[Name, Annotated[float, Field(gt=0, le=1)]] = {}
 
+    @cached_property
+    def named(self) -> frozenset[str]:
+        """The values and groups that the config names, and so takes at their word."""
+        return frozenset(filter(None, (*self.map, *self.map.values(), *self.population, self.reference)))
+
+    def is_non_answer(self, name: str) -> bool:
+        """Whether a normalised value is taken as (missing) although it is not blank and `map` does not say so."""
+        return name != MISSING and name not in self.named and is_non_answer(name)
+
     def group(self, name: str) -> str:
         """The group of a normalised value or a bin."""
-        return self.map.get(name, name) or MISSING
+        return MISSING if self.is_non_answer(name) else self.map.get(name, name) or MISSING
 
     def configured_group(self, name: str) -> str:
         """The group that the config means by `name`, which may be a stored value that `map` renames."""

@@ -58,6 +58,7 @@ class Model(Section):
     source: str | None = None
     task: Annotated[Literal["binary", "multiclass", "regression"], Word] = "binary"
     favorable: Annotated[Literal["positive", "negative"], Word] | None = None
+    classes: dict[Name, Annotated[Literal["favorable", "unfavorable"], Word]] = Field({}, max_length=100)
     predictions: Predictions
     outcomes: Outcomes | None = None
     attributes: Attributes = Field(min_length=1, max_length=30)
@@ -168,6 +169,8 @@ class Model(Section):
             )
         if self.outcomes and self.outcomes.named and self.predictions.id is None:
             raise KeyedError("predictions.id", "required with an outcomes table; give the column it refers to")
+        if self.classes and self.task != "multiclass":
+            raise KeyedError("classes", "applies only to task: multiclass; here, favorable gives the direction")
         if self.task != "binary":
             self._refuse_binary_keys()
         elif self.outcomes:
@@ -191,7 +194,7 @@ class Model(Section):
                 "outcomes.favorable": outcomes.favorable,
                 "outcomes.unfavorable": outcomes.unfavorable,
                 "outcomes.absent_means": outcomes.absent_means != "unknown",
-                "outcomes.observed_when": outcomes.observed_when == "favorable",
+                "outcomes.observed_when": self.task == "multiclass" and outcomes.observed_when == "favorable",
                 "outcomes.representative": outcomes.representative,
             }
         for key, value in given.items():

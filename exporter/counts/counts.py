@@ -1,5 +1,6 @@
 """A model's counts. They are immutable: every change makes a copy."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exporter.tallies import TOTAL, Cell, Floats, Ints, Sheet, Sheets, Tally, gather, pruned
+from exporter.values import MISSING, RARE
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,33 @@ class Counts:
         sheets = {key: sheet for key, sheet in self.sheets.items() if key[0] not in crowded}
         return replace(self, sheets=sheets, crowded=crowded)
 
+    def pooling_segments(self, fewest: int) -> Self:
+        """The same counts, with the segments that have fewer than `fewest` rows added together as (rare)."""
+        rows = {segment: sheet.values[:, 0].sum() for (tally, segment), sheet in self.sheets.items() if tally == TOTAL}
+        named = {"", MISSING, *(segment for segment, number in rows.items() if number >= fewest)}
+        profile = self.profile
+        if not fewest or named.issuperset(segment for _, segment in self.sheets | (profile.sheets if profile else {})):
+            return self
+        if profile:
+            profile = replace(profile, sheets=_pooled(profile.sheets, named), baseline=_pooled(profile.baseline, named))
+        return replace(self, sheets=_pooled(self.sheets, named), profile=profile)
+
     def _with(self, sheets: Sheets) -> Self:
         return replace(self, sheets={key: sheet for key, sheet in sheets.items() if sheet.cells})
+
+
+def _pooled(sheets: Sheets, named: set[str]) -> Sheets:
+    """The sheets of the named segments, and for each tally the sum of all the others."""
+    pooled = {key: sheet for key, sheet in sheets.items() if key[1] in named and key[1] != RARE}
+    rare: dict[Tally, list[Sheet]] = defaultdict(list)
+    for key, sheet in sheets.items():
+        if key not in pooled:
+            rare[key[0]].append(sheet)
+    for tally, parts in rare.items():
+        cells, indexes = _merged(_emptied(parts[0]), *parts)
+        entries = [(part.bucket, index, part.values) for part, index in zip(parts, indexes, strict=True)]
+        pooled[tally, RARE] = pruned(cells, *gather(entries, len(cells)))
+    return pooled
 
 
 def _emptied(sheet: Sheet) -> Sheet:

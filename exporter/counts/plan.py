@@ -12,6 +12,16 @@ _MAX_MOVED = 0.02
 _CHEAP_GAP = 2000  # rows that cost less to recount than another statement does
 
 
+def settling_time(width: int) -> int:
+    """How long a row may take from being stamped to being committed."""
+    return min(5 * MINUTE, max(1, width // 2))
+
+
+def closed_before(now: float, width: int, complete_after: int) -> int:
+    """The first bucket whose predictions are not all due yet."""
+    return int((now - settling_time(width) - complete_after) // width)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Timing:
     width: int
@@ -23,14 +33,13 @@ class Timing:
 
     @property
     def settling(self) -> int:
-        """How long a row may take from being stamped to being committed."""
-        return min(5 * MINUTE, max(1, self.width // 2))
+        return settling_time(self.width)
 
     def retained(self, now: float) -> tuple[int, int]:
         return int((now - self.retention) // self.width), int(now // self.width) + 1
 
     def closed(self, now: float) -> int:
-        return int((now - self.settling - self.complete_after) // self.width)
+        return closed_before(now, self.width, self.complete_after)
 
 
 def _passed_since_check(ledger: Ledger, moment: Floats, now: float) -> Bools:

@@ -27,7 +27,8 @@ class Episode:
 
     subject: Subject
     rule: Rule
-    started: float
+    began: float  # the prediction time from which the evidence that first confirmed it was taken
+    started: float  # when it was first confirmed
     confirmed: float  # the last time that the evidence reached the threshold
     evidence_from: float  # the latest prediction time from which the predictions alone confirmed it
     reference: str  # the group compared with; empty for a metric without one

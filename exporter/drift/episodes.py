@@ -9,10 +9,12 @@ import numpy as np
 
 from exporter.counts.counts import Counts
 from exporter.drift.alarms import Alarms, Episode, Subject
+from exporter.drift.history import History
 from exporter.drift.rules import Rule, Verdict
-from exporter.drift.scan import Confirmation, Scan
+from exporter.drift.scan import Confirmation, Scan, scans
 from exporter.fairness.spec import Spec
-from exporter.tallies import Floats, Kind, Tally
+from exporter.tallies import TOTAL, Floats, Kind, Sheet, Tally
+from exporter.values import is_non_answer
 
 
 class End(StrEnum):
@@ -21,6 +23,7 @@ class End(StrEnum):
     GROUP_LEFT = "lapsed: the group has no predictions any more"
     RULE_CHANGED = "the rule was changed"
     RULE_REMOVED = "the rule was removed"
+    REDEFINED = "the model's columns or groups changed"
 
 
 def judged_subjects(verdict: Verdict) -> Iterator[tuple[int, Subject]]:
@@ -36,103 +39,159 @@ def _rule_for(subject: Subject, rules: Sequence[Rule], spec: Spec) -> Rule | Non
     return next((rule for rule in same if rule.covers(subject.scope)), None)
 
 
-class Episodes:
-    """The episodes during one step. Those that no verdict can judge are left as they are."""
+def _involves_non_answer(episode: Episode, spec: Spec) -> bool:
+    """Whether it is about, or against, a value that was a group when it was stored and is now taken as (missing)."""
+    named = next((a.named for a in spec.attributes if a.name == episode.subject.scope.attribute), frozenset())
+    parts = {*episode.subject.group.split(" & "), *episode.reference.split(" & ")}
+    return any(map(is_non_answer, parts - named))
 
-    def __init__(self, alarms: Alarms, spec: Spec, now: float) -> None:
-        self._spec, self._now = spec, now
+
+class Episodes:
+    """The episodes during one evaluation. Those that cannot be judged are left as they are."""
+
+    def __init__(self, alarms: Alarms, spec: Spec, rules: Sequence[Rule], now: float) -> None:
+        self._before, self._spec, self._now = alarms, spec, now
         self._open = {episode.subject: episode for episode in alarms.open}
-        self._cleared = dict(alarms.cleared)
         self._ended: list[Episode] = []
+        self._redefined: dict[Subject, Episode] = {}  # these go on only if the new counts confirm them too
+        self._cleared = {
+            subject: floor
+            for subject, floor in alarms.cleared
+            if (rule := _rule_for(subject, rules, spec)) and self._was_scanned(rule, subject.scope.attribute)
+        }
+        for episode in alarms.open:
+            self._follow_rule(episode, rules)
+
+    @property
+    def found(self) -> list[Episode]:
+        """The ended and the open episodes, with the times at which a running daemon would have seen them."""
+        return [*self._ended, *self._open.values()]
 
     def onto(self, alarms: Alarms) -> Alarms:
-        spec = self._spec
+        """The alarms with these episodes. A new one starts now, and one that was over before it was seen is dropped."""
+        spec, known = self._spec, {(episode.subject, episode.started) for episode in self._before.open}
+        ended = [episode for episode in self._ended if (episode.subject, episode.started) in known]
+        gone = {subject: old for subject, old in self._redefined.items() if subject not in self._open}
+        ended += [replace(old, ended=self._now, end_reason=End.REDEFINED.value) for old in gone.values()]
+        starts = dict(known - {(episode.subject, episode.started) for episode in ended})
+        still_open = [replace(e, started=starts.get(e.subject, self._now)) for e in self._open.values()]
         # By then the evidence that a recovery set aside has left the counts.
         horizon = self._now - max(spec.windows.values()) - spec.matures_after - spec.complete_after
         cleared = tuple((subject, floor) for subject, floor in self._cleared.items() if floor > horizon)
-        return replace(alarms, open=tuple(self._open.values()), ended=tuple(self._ended), cleared=cleared)
+        return replace(alarms, open=tuple(still_open), ended=tuple(ended), cleared=cleared)
 
-    def _end(self, episode: Episode, reason: End) -> None:
+    def _was_scanned(self, rule: Rule, attribute: str) -> bool:
+        return any(old.same_limits(rule) and old.same_data(rule, attribute) for old in self._before.rules)
+
+    def _follow_rule(self, episode: Episode, rules: Sequence[Rule]) -> None:
+        """Ends an episode whose rule is gone or changed. An edit to anything that it does not read is no change."""
+        subject = episode.subject
+        rule = _rule_for(subject, rules, self._spec)
+        if rule is None:
+            moved = any(other.metric == subject.metric and other.covers(subject.scope) for other in rules)
+            self._end(episode, End.RULE_CHANGED if moved else End.RULE_REMOVED, self._now)
+        elif not episode.rule.same_limits(rule):
+            self._end(episode, End.RULE_CHANGED, self._now)
+        elif not episode.rule.same_data(rule, subject.scope.attribute) or _involves_non_answer(episode, self._spec):
+            self._redefined[subject] = self._open.pop(subject)
+        else:
+            self._open[subject] = replace(episode, rule=rule)
+
+    def _end(self, episode: Episode, reason: End, at: float) -> None:
         del self._open[episode.subject]
-        self._ended.append(replace(episode, ended=self._now, end_reason=reason.value))
+        self._ended.append(replace(episode, ended=max(at, episode.started), end_reason=reason.value))
 
-    def _overdue(self, episode: Episode) -> bool:
-        return self._now - episode.confirmed >= self._spec.windows[episode.rule.window]
+    def _lapses_at(self, episode: Episode) -> float:
+        return episode.confirmed + self._spec.windows[episode.rule.window]
 
-    def _confirm(self, subject: Subject, rule: Rule, found: Confirmation) -> None:
+    def _confirm(self, subject: Subject, rule: Rule, found: Confirmation) -> Episode:
         if episode := self._open.get(subject):
-            since = max(episode.evidence_from, found.since)
-            self._open[subject] = replace(episode, confirmed=self._now, evidence_from=since)
-            return
-        self._open[subject] = Episode(
-            subject=subject,
-            rule=rule,
-            started=self._now,
-            confirmed=self._now,
-            evidence_from=found.since,
-            evidence_until=found.until,
-            side=found.side,
-            reference=found.reference,
-            value=found.value,
-            rows=found.rows,
-            score=found.score,
-        )
+            since, confirmed = max(episode.evidence_from, found.since), max(episode.confirmed, found.at)
+            self._open[subject] = replace(episode, confirmed=confirmed, evidence_from=since)
+        else:
+            self._open[subject] = Episode(
+                subject=subject,
+                rule=rule,
+                began=found.began,
+                started=found.at,
+                confirmed=found.at,
+                evidence_from=found.since,
+                evidence_until=found.until,
+                side=found.side,
+                reference=found.reference,
+                value=found.value,
+                rows=found.rows,
+                score=found.score,
+            )
+        return self._open[subject]
 
-    def follow_rules(self, rules: Sequence[Rule]) -> None:
-        """End the episodes of rules that are gone or changed. Covering more attributes is no change."""
-        for episode in list(self._open.values()):
-            rule = _rule_for(episode.subject, rules, self._spec)
-            if rule is None:
-                moved = any(r.metric == episode.rule.metric and r.covers(episode.subject.scope) for r in rules)
-                self._end(episode, End.RULE_CHANGED if moved else End.RULE_REMOVED)
-            elif replace(episode.rule, attributes=rule.attributes) != rule:
-                self._end(episode, End.RULE_CHANGED)
-            elif episode.rule != rule:
-                self._open[episode.subject] = replace(episode, rule=rule)
+    def follow_groups(self, counts: Counts, retained: tuple[int, int]) -> None:
+        """Ends the episodes of groups without rows in the retained buckets while others go on, as after a renaming."""
 
-    def follow_groups(self, counts: Counts) -> None:
-        """End the episodes of groups that have left the counts while others go on, as after a renaming."""
+        def groups_in(sheet: Sheet | None) -> set[str]:
+            return {sheet.cells[i].group for i in np.unique(sheet.cell[sheet.between(*retained)])} if sheet else set()
+
         for subject, episode in list(self._open.items()):
             tally = Tally(Kind.OUTCOMES, subject.scope.attribute)
-            if counts.sheets and tally not in counts.crowded and self._overdue(episode):
-                sheet = counts.sheets.get((tally, subject.scope.segment))
-                if not sheet or not any(subject.group in ("", cell.group) for cell in sheet.cells):
-                    self._end(episode, End.GROUP_LEFT)
+            if self._now >= self._lapses_at(episode) and tally not in counts.crowded:
+                present = groups_in(counts.sheets.get((tally, subject.scope.segment)))
+                others = any(groups_in(counts.sheets[TOTAL, segment]) for segment in counts.segments)
+                if others and not (subject.group in present if subject.group else present):
+                    self._end(episode, End.GROUP_LEFT, self._now)
 
     def follow_estimate(self, verdict: Verdict, span: tuple[float, float], rows: Floats, *, renew: bool) -> None:
-        """A breach while the estimate is past a limit. Without `renew`, a continuing one is not touched."""
+        """A breach lasts while the estimate is past a limit. Without `renew`, a continuing one is not touched."""
         reference = verdict.table.groups[verdict.reference] if verdict.reference >= 0 else ""
         for group, subject in judged_subjects(verdict):
             value, episode = float(verdict.value[group]), self._open.get(subject)
             side = verdict.rule.side_nearest(value)
             if episode and not (verdict.past[group] and side == episode.side):
-                self._end(episode, End.CLEARED)
+                self._end(episode, End.CLEARED, self._now)
             if verdict.past[group] and (renew or subject not in self._open):
                 shown = value if isfinite(value) else None
-                self._confirm(
-                    subject,
-                    verdict.rule,
-                    Confirmation(side, *span, reference, shown, float(rows[group]), None),
-                )
+                found = Confirmation(side, self._now, span[0], *span, reference, shown, float(rows[group]), None)
+                self._confirm(subject, verdict.rule, found)
 
-    def follow_scan(self, verdict: Verdict, scan: Scan) -> None:
-        for group, subject in judged_subjects(verdict):
-            if episode := self._open.get(subject):
-                self._continue(episode, group, scan)
-            for side in verdict.rule.limits if subject not in self._open else ():
-                if found := scan.confirmation(group, side, self._cleared.get(subject, -np.inf)):
-                    self._confirm(subject, verdict.rule, found)
-                    break
+    def follow_scans(self, history: History, rule: Rule) -> None:
+        """Takes the looks that were not taken before. For a new or changed rule, that is all that the counts allow."""
+        about = rule.metric, rule.window, history.panel.scope
+        scanned = self._before.scanned if self._was_scanned(rule, history.panel.scope.attribute) else None
+        for scan in scans(history, rule, scanned):
+            for group, may_confirm in enumerate(map(np.any, scan.may_confirm.T)):
+                subject = Subject(*about, scan.groups[group])
+                looks = range(len(scan.times) if may_confirm or subject in self._open else 0)
+                while looks:
+                    step = self._follow_open if subject in self._open else self._follow_closed
+                    looks = range(step(subject, scan, group, looks) + 1, looks.stop)
 
-    def _continue(self, episode: Episode, group: int, scan: Scan) -> None:
-        subject = episode.subject
-        found = scan.confirmation(group, episode.side, self._cleared.get(subject, -np.inf))
-        recovered = scan.recovery(group, episode.side, episode.evidence_until, episode.reference)
+    def _follow_closed(self, subject: Subject, scan: Scan, group: int, looks: range) -> int:
+        """Opens an episode at the first look that confirms one. Returns the last look that was dealt with."""
+        floor = self._cleared.get(subject, -np.inf)
+        confirmations = filter(None, (scan.confirmation(group, side, floor, looks) for side in scan.rule.limits))
+        look, found = min(confirmations, key=lambda pair: pair[0], default=(looks[-1], None))
+        if found:
+            # Rows that arrive late may confirm a breach that newer ones have already overturned.
+            if recovery := scan.recovery(group, found.side, found.since + 1, range(look, look + 1), found.reference):
+                self._cleared[subject] = recovery[1]
+            else:
+                self._confirm(subject, scan.rule, found)
+        return look
+
+    def _follow_open(self, subject: Subject, scan: Scan, group: int, looks: range) -> int:
+        """Follows an episode to the first look at which it might end, and returns that look."""
+        episode = self._open[subject]
+        overdue = (scan.judged[:, group] & (scan.times >= self._lapses_at(episode)))[looks.start :]
+        looks = looks[: int(overdue.argmax()) + 1] if overdue.any() else looks
+        recovery = scan.recovery(group, episode.side, episode.evidence_until, looks, episode.reference)
+        last = recovery[0] if recovery else looks[-1]
+        backwards, floor = range(last, looks.start - 1, -1), self._cleared.get(subject, -np.inf)
+        confirmation = scan.confirmation(group, episode.side, floor, backwards, episode.reference)
+        if confirmation:
+            episode = self._confirm(subject, episode.rule, confirmation[1])
         # Old evidence goes on confirming a breach after it is over, so the more recent of the two prevails.
-        if recovered is not None and (found is None or found.since < recovered):
-            self._end(episode, End.CLEARED)
-            self._cleared[subject] = recovered
-        elif found:
-            self._confirm(subject, episode.rule, found)
-        elif self._overdue(episode):
-            self._end(episode, End.LAPSED)
+        if recovery and not (confirmation and confirmation[0] == last and confirmation[1].since >= recovery[1]):
+            self._end(episode, End.CLEARED, float(scan.times[last]))
+            self._cleared[subject] = recovery[1]
+        elif scan.judged[last, group] and scan.times[last] >= self._lapses_at(episode):
+            self._end(episode, End.LAPSED, float(scan.times[last]))
+        return last

@@ -1,4 +1,4 @@
-"""The one pure step, which serves `run`, `audit`, `backfill` and the retraining gate."""
+"""The one pure step, which serves `run`, `audit` and `backfill`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,18 +9,18 @@ from math import ceil
 import numpy as np
 
 from exporter.counts.counts import Counts
-from exporter.drift.alarms import Alarms, Signal, Subject
+from exporter.drift.alarms import Alarms, Episode, Signal, Subject
 from exporter.drift.episodes import Episodes, judged_subjects
 from exporter.drift.history import History, Memo, span_of
 from exporter.drift.rules import Rule, Verdict, judge
-from exporter.drift.scan import Scan
 from exporter.drift.signals import loop_signals
 from exporter.drift.snapshot import Gauge, Snapshot
 from exporter.drift.trend import widening_under
 from exporter.drift.versions import version_gauges
 from exporter.fairness.catalogue import CATALOGUE
-from exporter.fairness.measure import Withheld, measure, unusable_rows, withheld
+from exporter.fairness.measure import Withheld, measure, metrics_of, non_answers, unusable_rows, withheld
 from exporter.fairness.metric import GroupMetric
+from exporter.fairness.panel import panels
 from exporter.fairness.reading import Reason
 from exporter.fairness.spec import Scope, Spec, Window, closed_windows, windows_at
 from exporter.tallies import Floats, Kind, Sheet
@@ -38,6 +38,7 @@ def assess(counts: Counts, spec: Spec, rules: Sequence[Rule], windows: Sequence[
         tables=tuple(tables),
         withheld=tuple(withheld(counts, spec, windows, tables)),
         unusable=unusable_rows(counts, spec, windows[-1]),
+        non_answers=non_answers(counts, spec, windows[-1]),
         verdicts=tuple(judge(rules, tables, windows)),
     )
 
@@ -56,18 +57,48 @@ def evaluate(
         snapshot = replace(snapshot, verdicts=tuple(judge(rules, tables, closed)))
     scanned = closed[-1].recent[1] * counts.width
     due = (scanned, snapshot.rules) != (alarms.scanned, alarms.rules)
-    episodes = Episodes(alarms, spec, now)
-    episodes.follow_rules(rules)
-    for verdict in snapshot.verdicts:
-        if not _is_scanned(verdict.rule):
-            span, rows = _basis(counts, verdict, closed if spec.complete_after else windows, now)
-            episodes.follow_estimate(verdict, span, rows, renew=due)
+    episodes = Episodes(alarms, spec, rules, now)
+    _follow_estimates(episodes, counts, snapshot.verdicts, closed if spec.complete_after else windows, now, renew=due)
     if due:
         alarms = replace(_scan(snapshot, closed, episodes, memo), scanned=scanned, rules=snapshot.rules)
-        episodes.follow_groups(counts)
+        episodes.follow_groups(counts, (windows[-1].matured[0], windows[-1].recent[1]))
     alarms = episodes.onto(alarms)
     signals = tuple(_gauges(snapshot, alarms.signals))
     return replace(snapshot, breaches=alarms.open, widening=dict(alarms.widening), signals=signals), alarms
+
+
+@np.errstate(all="ignore")
+def find_breaches(counts: Counts, spec: Spec, rules: Sequence[Rule], now: float, until: float) -> list[Episode]:
+    """The episodes, ended or open, of a daemon that watched these counts from their first bucket up to `until`.
+
+    A rule whose estimate decides is judged only at the end.
+    """
+    counts, end = counts.pooling_segments(spec.fewest_to_name), min(now, until)
+    closed = closed_windows(spec, counts.width, counts.closed, now)
+    windows = closed if spec.complete_after or until <= now else windows_at(spec, counts.width, now)
+    episodes = Episodes(Alarms(), spec, rules, end)
+    if unscanned := {rule.metric for rule in rules if not _is_scanned(rule)}:
+        verdicts = list(judge(rules, measure(counts, spec, windows, only=unscanned), windows))
+        _follow_estimates(episodes, counts, verdicts, windows, end, renew=True)
+    for panel in panels(counts, spec):
+        _follow_scans(episodes, History(panel, closed), rules)
+    episodes.follow_groups(counts, (windows[-1].matured[0], windows[-1].recent[1]))
+    return episodes.found
+
+
+def _follow_estimates(
+    episodes: Episodes, counts: Counts, verdicts: Sequence[Verdict], windows: list[Window], now: float, *, renew: bool
+) -> None:
+    for verdict in verdicts:
+        if not _is_scanned(verdict.rule):
+            episodes.follow_estimate(verdict, *_basis(counts, verdict, windows, now), renew=renew)
+
+
+def _follow_scans(episodes: Episodes, history: History, rules: Sequence[Rule]) -> None:
+    measured = {metric.name for metric in metrics_of(history.panel)}
+    for rule in rules:
+        if _is_scanned(rule) and rule.covers(history.panel.scope) and rule.metric in measured:
+            episodes.follow_scans(history, rule)
 
 
 def _is_scanned(rule: Rule) -> bool:
@@ -102,9 +133,8 @@ def _scan(snapshot: Snapshot, closed: list[Window], episodes: Episodes, memo: Me
             continue
         history = History(table.panel, closed, memo, series)
         signals += loop_signals(history, table)
+        _follow_scans(episodes, history, snapshot.rules)
         for verdict in verdicts[table.scope]:
-            if _is_scanned(verdict.rule):
-                episodes.follow_scan(verdict, Scan(history, verdict))
             found = widening_under(history, verdict)
             trends += [(subject, found[group]) for group, subject in judged_subjects(verdict) if group in found]
     return Alarms(widening=tuple(trends), signals=tuple(signals))

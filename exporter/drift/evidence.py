@@ -1,18 +1,24 @@
 """How strongly stretches of predictions show that a metric is beyond a limit, as log likelihood ratios.
 
-Arrays are [stretch, ..., group], with the longest stretch last.
+Arrays are [look, stretch, group], with the longest stretch last.
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import fields, is_dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from exporter.drift.likelihood import difference_llr, rate_llr, ratio_llr
+from exporter.drift.rules import Rule
 from exporter.fairness.estimates import Derived, Estimate, Mean, Rate
-from exporter.fairness.metric import Comparison, Form, exact
+from exporter.fairness.guards import Guards
+from exporter.fairness.metric import Comparison, Form, Statistic, exact
 from exporter.fairness.pairs import Gap, OfEstimate, Pairs, StratifiedRatio
-from exporter.tallies import Bools, Floats
+from exporter.tallies import Bools, Floats, Ints
+
+T = TypeVar("T")
 
 CERTAIN = 1e6  # in place of infinite evidence, which could not be stored
 MIN_MEAN_SIZE = 30
@@ -22,10 +28,10 @@ _Z = np.array([4.0])
 
 def _steadied_inner(estimate: Rate | Mean) -> Rate | Mean:
     if isinstance(estimate, Rate):
-        efficiency = estimate.size[-1] / estimate.weight[-1]
+        efficiency = estimate.size[:, -1:] / estimate.weight[:, -1:]
         return replace(estimate, size=np.fmin(estimate.size, estimate.weight * efficiency))
-    weight = estimate.weight[-1]
-    own = estimate.variance[-1] * weight
+    weight = estimate.weight[:, -1:]
+    own = estimate.variance[:, -1:] * weight
     everyone = np.nansum(own * weight, axis=-1, keepdims=True) / weight.sum(axis=-1, keepdims=True)
     variance = np.maximum(estimate.variance, np.maximum(own, everyone) / estimate.weight)
     return replace(estimate, variance=np.where(estimate.size >= MIN_MEAN_SIZE, variance, np.nan))
@@ -60,107 +66,179 @@ class Claim(NamedTuple):
     sign: int = 1  # of the pair's value in the metric, since a distance counts either way
 
 
-@dataclass(frozen=True)
+class Weighed(NamedTuple):
+    """The evidence about one group at some looks."""
+
+    claims: tuple[Claim, ...]
+    llr: Floats  # [look, stretch, claim]
+    counted: Bools  # [look, claim]
+
+    def counting(self, *, every: bool) -> Floats:
+        """The ratios, in which a claim that does not count can be neither the least of `every` nor the greatest."""
+        return np.where(self.counted[:, None], self.llr, np.inf if every else 0)
+
+
 class OwnEvidence:
-    """About each group's own number."""
+    """The evidence about each group's own number."""
 
-    estimate: Estimate
-    eligible: Bools
-    claims = (Claim(),)
+    def __init__(self, metric: Statistic, guards: Guards, judged: Bools) -> None:
+        self._estimate, self._judged = metric.of(guards.view), judged
+        self._eligible = metric.read(guards.view, guards).comparable
+        self._llrs: dict[tuple[float, bool], Floats] = {}
+        self.tests: Ints = judged.sum(axis=-1)
 
-    def llr(self, limit: float, *, above: bool) -> Floats:
-        """[stretch, ..., group, claim]"""
-        estimate, edge = steadied(self.estimate), np.array(limit)
-        if isinstance(estimate, Derived):
-            edge = estimate.inverse(edge)
-            estimate = estimate.inner
-        value = exact(estimate.value)
-        if isinstance(estimate, Rate):
-            llr = rate_llr(value, estimate.size, edge)
-        else:
-            llr = _gaussian(value, estimate.bounds(_Z)[0], edge)
-        return _bounded(llr, self.eligible & (value > edge if above else value < edge))[..., None]
+    def references(self, own: Bools) -> Bools:
+        return np.zeros_like(self._judged)
+
+    def may_reach(self, rule: Rule, llr: Floats) -> Bools:
+        """Where the evidence for being past one of the limits is at least `llr`, which is by [look, stretch]."""
+        found = [self._llr(limit, above=side == "max") for side, limit in rule.limits.items()]
+        reached: Bools = np.max(found, axis=0) >= llr[..., None]
+        return reached
+
+    def weigh(self, looks: Ints, group: int, references: Bools, limit: float, *, above: bool) -> Weighed:
+        return Weighed(
+            (Claim(),), self._llr(limit, above=above)[looks, :, group, None], self._judged[looks, group, None]
+        )
+
+    def _llr(self, limit: float, *, above: bool) -> Floats:
+        if (limit, above) not in self._llrs:
+            estimate, edge = steadied(self._estimate), np.array(limit)
+            if isinstance(estimate, Derived):
+                edge = estimate.inverse(edge)
+                estimate = estimate.inner
+            value = exact(estimate.value)
+            if isinstance(estimate, Rate):
+                llr = rate_llr(value, estimate.size, edge)
+            else:
+                llr = _gaussian(value, estimate.bounds(_Z)[0], edge)
+            self._llrs[limit, above] = _bounded(llr, self._eligible & (value > edge if above else value < edge))
+        return self._llrs[limit, above]
 
     def needs_all(self, *, above: bool) -> bool:
         return False
 
-    def observed(self, stretch: int, group: int, claim: Claim) -> tuple[float, float]:
+    def observed(self, look: int, stretch: int, group: int, claim: Claim) -> tuple[float, float]:
         """The metric, and the rows behind it."""
-        return float(self.estimate.value[stretch, group]), float(self.estimate.rows[stretch, group])
+        return float(self._estimate.value[look, stretch, group]), float(self._estimate.rows[look, stretch, group])
+
+
+def _taken(numbers: T, looks: Ints, pairs: Ints) -> T:
+    """An array, or an object made of arrays, as [look, stretch, pair, 2] for some looks and pairs of groups."""
+    if isinstance(numbers, np.ndarray):
+        stretches = np.arange(numbers.shape[-2])[:, None, None]
+        return cast(T, numbers[..., looks[:, None, None, None], stretches, pairs])
+    if is_dataclass(numbers) and not isinstance(numbers, type):
+        return replace(numbers, **{f.name: _taken(getattr(numbers, f.name), looks, pairs) for f in fields(numbers)})
+    return numbers
 
 
 def _pair_llr(pairs: Pairs, limit: float, wanted: Bools, *, above: bool) -> Floats:
-    """[stretch, ..., group, reference], where it is wanted and the estimate is beyond the limit."""
-    value = pairs.value
+    """The evidence for the first of two groups against the second, where it is wanted and beyond the limit."""
+    value = pairs.value[..., 0, 1]
     past = wanted & (value > limit if above else value < limit)
-    at = np.nonzero(past)
-    group, reference = at[:-1], (*at[:-2], at[-1])
     if isinstance(pairs, OfEstimate) and isinstance(rate := pairs.estimate, Rate):
-        sides = rate.value[group], rate.size[group], rate.value[reference], rate.size[reference]
+        (own, other), (own_size, other_size) = rate.value[past].T, rate.size[past].T
         if isinstance(pairs, Gap):
-            found = difference_llr(*sides, limit if pairs.less_is_better else -limit)
+            found = difference_llr(own, own_size, other, other_size, limit if pairs.less_is_better else -limit)
         else:
-            found = ratio_llr(*sides, limit)
+            found = ratio_llr(own, own_size, other, other_size, limit)
     else:
         bound = pairs.lower(_Z) if above else pairs.upper(_Z)
-        found = _gaussian(exact(value[at]), bound[at], limit)
+        found = _gaussian(exact(value[past]), bound[..., 0, 1][past], limit)
     if isinstance(pairs, StratifiedRatio):
         # A z-score overstates a few rare events, so it counts for no more than that ratio without strata.
-        rate = pairs.overall
-        base = rate.value[reference]
-        implied = np.where(base > 0, np.minimum(value[at] * base, 1), rate.value[group])
-        found = np.minimum(found, ratio_llr(implied, rate.size[group], base, rate.size[reference], limit))
+        (own, other), (own_size, other_size) = pairs.overall.value[past].T, pairs.overall.size[past].T
+        implied = np.where(other > 0, np.minimum(value[past] * other, 1), own)
+        found = np.minimum(found, ratio_llr(implied, own_size, other, other_size, limit))
     llr = np.zeros(past.shape)
-    llr[at] = _bounded(found, np.array(True))
+    llr[past] = _bounded(found, np.array(True))
     return llr
 
 
-@dataclass(frozen=True)
 class PairEvidence:
-    """About a comparison, which is the worst of its claims."""
+    """The evidence about a comparison, which is the worst of its claims. `reference` is each look's."""
 
-    metric: Comparison
-    parts: list[Pairs]
-    eligible: Bools
-    references: list[int]
-    fixed: bool  # whether the one reference was settled beforehand
+    def __init__(self, metric: Comparison, guards: Guards, judged: Bools, reference: Ints) -> None:
+        view, self._guards = guards.view, guards
+        self._metric, self._view, self._judged, self._reference = metric, view, judged, reference
+        self._parts = metric.parts(view)
+        self._candidates = judged & view.panel.may_be_reference
+        self._fixed = metric.has_fixed_reference(view.panel)
+        self._signs = (1, -1) if self._fixed and metric.form is Form.DISTANCE else (1,)
+        size = judged.sum(axis=-1)
+        # At most half of the groups can be at a limit against the other half.
+        pairs = size * size // 4 if view.panel.attribute.reference is None else size - 1
+        self.tests: Ints = pairs * len(self._parts) * len(self._signs)
 
-    @property
-    def _signs(self) -> tuple[int, ...]:
-        return (1, -1) if self.fixed and self.metric.form is Form.DISTANCE else (1,)
+    @cached_property
+    def _eligible(self) -> Bools:
+        eligible: Bools = self._metric.unfit(self._view, self._guards, self._parts) == 0
+        return eligible
 
-    @property
-    def claims(self) -> tuple[Claim, ...]:
-        parts = range(len(self.parts))
-        return tuple(Claim(part, r, sign) for part in parts for sign in self._signs for r in self.references)
+    @cached_property
+    def _steadied(self) -> list[Pairs]:
+        return [replace(p, estimate=steadied(p.estimate)) if isinstance(p, OfEstimate) else p for p in self._parts]
 
-    def llr(self, limit: float, *, above: bool) -> Floats:
-        """[stretch, ..., group, claim]"""
-        groups = np.arange(self.eligible.shape[-1])
-        both = self.eligible[..., :, None] & (self.eligible & np.isin(groups, self.references))[..., None, :]
-        wanted = both & (groups[:, None] != groups)
+    def references(self, own: Bools) -> Bools:
+        """The groups to compare with, by [look, group], for a breach whose reference has been `own`.
+
+        Where another number picks the one reference, chance may change the pick. An open breach keeps its own.
+        """
+        if not self._fixed:
+            return self._candidates
+        kept = self._candidates & own
+        return np.where(kept.any(axis=1, keepdims=True), kept, np.arange(len(own)) == self._reference[:, None])
+
+    def may_reach(self, rule: Rule, llr: Floats) -> Bools:
+        """False where the evidence for being past a limit is surely less than `llr`, which is by [look, stretch].
+
+        A log likelihood ratio is at most the chi-square statistic. So two groups cannot show one of L if their own
+        intervals at z = √(L ÷ 2) allow a value within the limit. That takes no comparison of every pair.
+        """
+        metric, possible = self._metric, np.zeros(self._parts[0].rows.shape, dtype=bool)
+        for pairs in self._parts:
+            enough = self._judged[:, None] & (pairs.rows >= self._view.spec.min_group_size)
+            if not isinstance(pairs, OfEstimate) or isinstance(pairs.estimate, Derived) or rule.excludes(metric.parity):
+                return enough
+            lower, upper = pairs.estimate.bounds(np.sqrt(np.maximum(llr, 0) / 2)[..., None])
+            among = enough & self._candidates[:, None]
+            high = np.fmax.reduce(np.where(among, lower, np.nan), axis=-1, keepdims=True)
+            low = np.fmin.reduce(np.where(among, upper, np.nan), axis=-1, keepdims=True)
+            if metric.form is Form.RATIO:
+                least, most = lower / low, upper / high
+            elif len(self._signs) > 1:
+                least, most = np.fmax(high - upper, lower - low), np.full_like(lower, np.inf)
+            else:
+                least, most = (lower - low, upper - high) if metric.less_is_better else (high - upper, low - lower)
+            possible |= enough & rule.past(least, most)
+        return possible
+
+    def weigh(self, looks: Ints, group: int, references: Bools, limit: float, *, above: bool) -> Weighed:
+        """The evidence that a group is beyond a limit against each of the `references`, which are by [look, group]."""
+        others = np.flatnonzero(references.any(axis=0))
+        pairs = np.column_stack([np.full_like(others, group), others])
+        eligible = _taken(self._eligible, looks, pairs).all(axis=-1) & references[:, None, others]
         # Against itself a group is at parity for certain, though only where there is something to compare.
-        at_parity = self.metric.parity > limit if above else self.metric.parity < limit
-        found = []
-        for pairs in self.parts:
-            if isinstance(pairs, OfEstimate):
-                pairs = replace(pairs, estimate=steadied(pairs.estimate))
-            for sign in self._signs:
-                llr = _pair_llr(pairs, sign * limit, wanted, above=above == (sign > 0))
-                if at_parity:
-                    llr[..., groups, groups] = CERTAIN * self.eligible
-                found.append(llr[..., self.references])
-        return np.concatenate(found, axis=-1)
+        at_parity = self._metric.parity > limit if above else self._metric.parity < limit
+        itself = CERTAIN * (eligible & (others == group) & at_parity)
+        found = [
+            itself + _pair_llr(taken, sign * limit, eligible & (others != group), above=above == (sign > 0))
+            for taken in (_taken(part, looks, pairs) for part in self._steadied)
+            for sign in self._signs
+        ]
+        ways = product(range(len(self._parts)), self._signs, others.tolist())
+        claims = tuple(Claim(part, other, sign) for part, sign, other in ways)
+        return Weighed(claims, np.concatenate(found, axis=-1), np.tile(references[:, others], len(found)))
 
     def needs_all(self, *, above: bool) -> bool:
         """One claim puts the worst of them beyond a limit on the bad side. The good side takes all."""
-        return above != (self.metric.worse == "higher")
+        return above != (self._metric.worse == "higher")
 
-    def observed(self, stretch: int, group: int, claim: Claim) -> tuple[float, float]:
+    def observed(self, look: int, stretch: int, group: int, claim: Claim) -> tuple[float, float]:
         """The metric, and the group's rows behind it."""
-        pairs = self.parts[claim.part]
-        value = claim.sign * pairs.value[stretch, group, claim.reference]
-        return float(value), float(pairs.rows[stretch, group])
+        pair = _taken(self._parts[claim.part], np.array([look]), np.array([[group, claim.reference]]))
+        return float(claim.sign * pair.value[0, stretch, 0, 0, 1]), float(pair.rows[0, stretch, 0, 0])
 
 
 Evidence = OwnEvidence | PairEvidence

@@ -1,7 +1,7 @@
 """Limits on metrics, and how a window's readings stand against them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -23,6 +23,8 @@ class Rule:
     max: float | None = None
     class_: str = ""
     confirm: bool = True
+    # For each attribute, a digest of the config that the rule's numbers depend on. Without them, nothing has changed.
+    definitions: tuple[str, ...] = ()
 
     @property
     def limits(self) -> dict[Side, float]:
@@ -31,6 +33,19 @@ class Rule:
 
     def covers(self, scope: Scope) -> bool:
         return scope.attribute in self.attributes and scope.class_ == self.class_
+
+    def same_limits(self, other: "Rule") -> bool:
+        """Whether the two rules differ only in what they cover."""
+        return replace(self, attributes=other.attributes, definitions=other.definitions) == other
+
+    def same_data(self, other: "Rule", attribute: str) -> bool:
+        """Whether both rules cover the attribute, and read the same columns and groups for it."""
+        if attribute not in self.attributes or attribute not in other.attributes:
+            return False
+        return len({r.definitions[r.attributes.index(attribute)] for r in (self, other) if r.definitions}) < 2
+
+    def excludes(self, value: float) -> bool:
+        return bool(self.past(np.array(value), np.array(value)))
 
     def past(self, lower: Floats, upper: Floats) -> Bools:
         """Where everything from `lower` to `upper` lies beyond a limit."""

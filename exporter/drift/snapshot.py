@@ -6,7 +6,7 @@ from typing import NamedTuple
 from exporter.drift.alarms import Episode, Subject
 from exporter.drift.rules import Rule, Verdict
 from exporter.fairness.measure import Table, Withheld
-from exporter.fairness.spec import Spec, Window
+from exporter.fairness.spec import Scope, Spec, Window
 
 
 class Gauge(NamedTuple):
@@ -27,6 +27,7 @@ class Snapshot:
     tables: tuple[Table, ...] = ()
     withheld: tuple[Withheld, ...] = ()
     unusable: dict[str, float] = field(default_factory=dict)
+    non_answers: dict[Scope, dict[str, int]] = field(default_factory=dict)  # rows by value, in the longest window
     verdicts: tuple[Verdict, ...] = ()
     breaches: tuple[Episode, ...] = ()  # open ones, which outlast an outage
     widening: dict[Subject, bool] = field(default_factory=dict)  # absent where the trend cannot be tested

@@ -1,9 +1,8 @@
 """Whether a number has been moving one way over the last periods."""
 
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 from itertools import product
-from math import sqrt
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from exporter.drift.history import Found, History
 from exporter.drift.rules import Side, Verdict
 from exporter.drift.track import Residuals
 from exporter.fairness.catalogue import CATALOGUE
+from exporter.fairness.estimates import student_quantile
 from exporter.fairness.metric import Comparison, Form, Formula, GroupMetric
 from exporter.tallies import Bools, Floats, Ints
 
@@ -21,20 +21,6 @@ TAIL = 0.05 / 50  # calibrated on 30 looks at the three onsets
 MIN_WIDENING = 0.25
 _MAX_MEMORY = 0.8  # the correlation of one period with the next
 _MAX_PAIRS = 1000  # tested at once
-
-
-@cache
-def student_quantile(tail: float, freedom: int) -> float:
-    """For even degrees of freedom, where the distribution is a finite series in t ÷ √(freedom + t²)."""
-    low, high = 0.0, 1.0
-    for _ in range(52):
-        x = (low + high) / 2
-        term = total = 1.0
-        for k in range(1, freedom // 2):
-            term *= (2 * k - 1) / (2 * k) * (1 - x * x)
-            total += term
-        low, high = (x, high) if (1 - x * total) / 2 > tail else (low, x)
-    return low * sqrt(freedom / (1 - low * low))
 
 
 def testable(residuals: Residuals) -> Bools:
@@ -97,7 +83,8 @@ def widening(history: History, metric: Comparison, least: Mapping[Side, float], 
     A group is absent where that is unknown.
     """
     groups = np.flatnonzero(judged)
-    references = np.array([reference]) if metric.has_fixed_reference(history.panel) else groups
+    contenders = np.flatnonzero(judged & history.panel.may_be_reference)
+    references = np.array([reference]) if metric.has_fixed_reference(history.panel) else contenders
     test = partial(_widening, history, metric, least, groups, references)
     return history.once((metric.name, *least.items()), metric, (groups.tobytes(), references.tobytes()), test)
 

@@ -37,7 +37,8 @@ class _ByVersion(View):
         first, last = np.full(len(levels), window.recent[1]), np.full(len(levels), window.recent[0] - 1)
         np.minimum.at(first, level, sheet.bucket[part])
         np.maximum.at(last, level, sheet.bucket[part])
-        recent = sorted(np.flatnonzero(first <= last), key=lambda i: (last[i], first[i]))[-MAX_VERSIONS:]
+        common = np.bincount(level, sheet.values[part, 0], len(levels)) >= max(1, panel.spec.fewest_to_name)
+        recent = sorted(np.flatnonzero(common), key=lambda i: (last[i], first[i]))[-MAX_VERSIONS:]
         chosen = sorted(recent, key=lambda i: (first[i], last[i]))
         self.versions = [str(levels[i]) for i in chosen]
         counts = panel.cube(Kind.VERSIONS, summer, matured=False).by_level()

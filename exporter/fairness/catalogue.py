@@ -36,7 +36,7 @@ _COUNTS = (
 _RATES = (
     Statistic(name="selection_rate", of=f.selection_rate, needs=_BINARY,
               help="Share predicted positive."),
-    Statistic(name="favorable_rate", of=f.favorable_rate, needs=_BINARY, worse="lower",
+    Statistic(name="favorable_rate", of=f.favorable_rate, needs=_BINARY, worse="lower", needs_direction=True,
               help="Share given the favorable prediction."),
     Statistic(name="accuracy", of=f.accuracy, reads=Reads.OUTCOMES, needs=(Need.CLASSES, Need.OUTCOMES),
               worse="lower",
@@ -70,7 +70,7 @@ _COMPARISONS = (
     Comparison(name="disparate_impact", form=Form.RATIO, of=(f.favorable_rate,), needs=_BINARY,
                help="The group's favorable rate ÷ the reference's. 1 is parity."),
     Comparison(name="unfavorable_rate_ratio", form=Form.RATIO, of=(f.unfavorable_rate,), less_is_better=True,
-               needs=_BINARY,
+               needs=_BINARY, needs_direction=True,
                help="The share given the unfavorable prediction ÷ the reference's. 1 is parity."),
     Comparison(name="demographic_parity_gap", form=Form.GAP, of=(f.favorable_rate,), needs=_BINARY,
                help="The reference's favorable rate − the group's."),
@@ -80,8 +80,8 @@ _COMPARISONS = (
                     "was favorable."),
     Comparison(name="equalized_odds_gap", form=Form.DISTANCE,
                of=(f.favorable_rate_of_deserving, f.favorable_rate_of_undeserving), reads=Reads.OUTCOMES,
-               needs=_LABELLED,
-               help="The larger absolute gap in favorable rates: among favorable or among "
+               best_by=f.favorable_rate_of_deserving, needs=_LABELLED,
+               help="The larger absolute gap to the reference in favorable rates: among favorable or among "
                     "unfavorable outcomes."),
     Comparison(name="accuracy_gap", form=Form.GAP, of=(f.accuracy,), reads=Reads.OUTCOMES,
                needs=(Need.CLASSES, Need.OUTCOMES),
@@ -93,7 +93,7 @@ _COMPARISONS = (
                less_is_better=True, reads=Reads.OUTCOMES, needs=_LABELLED, on_request=True,
                help="The group's false positive rate ÷ the reference's, by default the lowest."),
     Comparison(name="treatment_equality_gap", form=Form.GAP, of=(f.harm_ratio,), less_is_better=True,
-               reads=Reads.OUTCOMES, needs=_LABELLED, span=_REAL, on_request=True,
+               reads=Reads.OUTCOMES, needs=_LABELLED, span=_REAL, on_request=True, needs_direction=True,
                help="Errors against the person per error in their favor: the group's − the reference's."),
     Comparison(name="conditional_disparate_impact", form=Form.RATIO, of=(f.standardised_favorable_rate,),
                pairs=f.stratified_favorable_rate, tally=Kind.STRATA, needs=(Need.BINARY, Need.CONTROL),

@@ -1,6 +1,6 @@
 """A tally as a dense array, and masks that pick its cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Self
 
@@ -79,13 +79,13 @@ class Cube:
 
     def by_level(self) -> Self:
         """The same sums by [level, span, group]."""
-        return type(self)(np.moveaxis(self.data, -3, 0)[..., None, :, :].copy(), self.measures)
+        return replace(self, data=np.moveaxis(self.data, -3, 0)[..., None, :, :].copy())
 
     def pooled(self) -> Self:
         """Everyone as one group."""
-        return type(self)(self.data.sum(axis=-5, keepdims=True), self.measures)
+        return replace(self, data=self.data.sum(axis=-5, keepdims=True))
 
-    def covering(self, *, together: bool = False) -> Self:
+    def covering(self, *, together: bool = False) -> "Cube":
         """With the known outcomes standing for all predictions of their group and class: weight 1 ÷ coverage.
 
         With `together`, coverage is that of all spans as one, since a short period may hold no outcome.
@@ -99,4 +99,4 @@ class Cube:
         factor = np.where(known > 0, weight.sum(axis=-1, keepdims=True) / known, 0)
         factor = factor * (_OUTCOME < 2)
         powers = np.array([{Measure.ROWS: 0, Measure.WEIGHT_2: 2}.get(measure, 1) for measure in measures])
-        return type(self)(data * factor ** powers[:, None, None, None], measures)
+        return Cube(data * factor ** powers[:, None, None, None], measures)

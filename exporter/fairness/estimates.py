@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from math import asin, pi, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from exporter.tallies import Floats
 Z = float | Floats  # a normal quantile, alone or one per span
 Bounds = tuple[Floats, Floats]
 
+_EXPANSION_FREEDOM = 29  # degrees of freedom from which the expansion of Student's quantile is good to three digits
+
 
 @cache
 def z_score(tail: float) -> float:
@@ -22,6 +25,37 @@ def z_score(tail: float) -> float:
 
 def z_scores(tails: Floats) -> Floats:
     return np.array(list(map(z_score, tails.ravel().tolist()))).reshape(tails.shape)
+
+
+@cache
+def student_quantile(tail: float, freedom: int) -> float:
+    """The quantile of Student's t that leaves `tail` above it.
+
+    The distribution is a finite series in x = t ÷ √(freedom + t²), which is inverted by halving.
+    """
+    low, high = 0.0, 1.0
+    for _ in range(52):
+        x = (low + high) / 2
+        term, total = 1.0, 0.0
+        for k in range(1 + freedom % 2, freedom, 2):
+            total += term
+            term *= k / (k + 1) * (1 - x * x)
+        inside = 2 / pi * (asin(x) + x * sqrt(1 - x * x) * total) if freedom % 2 else x * total
+        low, high = (x, high) if (1 - inside) / 2 > tail else (low, x)
+    return low * sqrt(freedom / (1 - low * low))
+
+
+def student_scores(z: Z, freedom: Floats) -> Floats:
+    """The quantiles of Student's t with the same tail as `z`, or NaN with less than one degree of freedom."""
+    z, freedom = np.broadcast_arrays(z, freedom)
+    scores: Floats = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    whole = np.floor(freedom + 1e-9)
+    few = (whole >= 1) & (whole < _EXPANSION_FREEDOM)
+    scores[few] = [
+        student_quantile(NormalDist().cdf(-score), int(degrees))
+        for score, degrees in zip(z[few].tolist(), whole[few].tolist(), strict=True)
+    ]
+    return np.where(whole >= 1, scores, np.nan)
 
 
 @dataclass(frozen=True)
@@ -76,10 +110,9 @@ class Mean:
     weight: Floats
 
     def bounds(self, z: Z) -> Bounds:
-        """Student's interval, with the quantile from its Cornish-Fisher expansion."""
-        freedom = self.size - 1
-        t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-        spread = t * np.sqrt(self.variance)
+        """Student's interval."""
+        freedom = np.where(np.isnan(self.variance), np.nan, self.size - 1)
+        spread = student_scores(z, freedom) * np.sqrt(self.variance)
         return self.value - spread, self.value + spread
 
 

@@ -12,12 +12,13 @@ from exporter.fairness.pairs import StratifiedRatio
 from exporter.fairness.panel import View
 from exporter.fairness.reading import Reason, Reasons, because
 from exporter.fairness.spec import Need
-from exporter.tallies import Bools, Floats, Kind
+from exporter.tallies import Bools, Floats, Kind, Measure
 
 MAX_UNUSABLE = 0.1
 MIN_COVERAGE_RATIO = 0.8
 SELECTIVE_TAIL = 0.001
 MIN_UNIFORM_OUTCOMES = 200
+MAX_PREDICTION_SHIFT = 0.05  # in standard deviations of a regression's predictions
 
 
 class Reads(Enum):
@@ -63,6 +64,25 @@ def _uneven_coverage(view: View) -> Bools:
     return _with_longest(uneven(known, rows) | uneven(known.swapaxes(0, -2), rows.swapaxes(0, -2)))
 
 
+def _shifted_predictions(view: View) -> Bools:
+    """Where a regression's predictions that have an outcome are, on average, significantly unlike all of them."""
+    matured, unknown = view.matured, cube.PREDICTED & ~cube.LABELLED
+    known, others, everyone = (
+        matured.mean(matured.sum(among, Measure.SCORE), matured.sum(among, Measure.SCORE_2), among)
+        for among in (cube.LABELLED, unknown, cube.PREDICTED)
+    )
+    spread = np.sqrt(everyone.variance * (everyone.size - 1))
+    difference, variance = (known.value - others.value) / spread, 1 / known.size + 1 / others.size
+    missing = others.weight / everyone.weight
+    z = z_scores(SELECTIVE_TAIL / 2 / view.by_group(lambda panel: [len(panel.groups)]))
+    # A small group cannot show it by itself, but shares the way in which outcomes are recorded.
+    precision = np.where(np.isfinite(difference), 1 / variance, 0)
+    total = precision.sum(axis=-1, keepdims=True)
+    shared = np.abs(np.nansum(difference * precision, axis=-1, keepdims=True)) / total - z / np.sqrt(total)
+    surely = np.fmax(np.abs(difference) - z * np.sqrt(variance), shared)
+    return _with_longest(missing * surely > MAX_PREDICTION_SHIFT)
+
+
 def _with_longest(found: Bools) -> Bools:
     either: Bools = found | found[..., -1:, :]
     return either
@@ -72,28 +92,45 @@ class Guards:
     """The verdicts on a view. The longest window has the most evidence, so what it shows holds for all."""
 
     def __init__(self, view: View) -> None:
-        self._view = view
+        self.view = view
         self._verdicts: dict[tuple[Reads, Kind], Reasons] = {}
 
     def why(self, reads: Reads, kind: Kind = Kind.OUTCOMES) -> Reasons:
         if (reads, kind) not in self._verdicts:
             why = self._for_outcomes(reads) if reads.matured else self._for_predictions(reads)
             if kind is Kind.DECISIONS:
-                decisions = self._view.cube(kind, matured=reads.matured)
+                decisions = self.view.cube(kind, matured=reads.matured)
                 unusable = _too_many(decisions.rows(cube.BADLY_DECIDED), decisions.rows(cube.DECIDED))
                 why = because(why, unusable, Reason.UNUSABLE_ROWS)
             self._verdicts[reads, kind] = why
         return self._verdicts[reads, kind]
 
+    def why_not_compared(self, reads: Reads, kind: Kind) -> Reasons:
+        """The same reasons, and one that applies to comparisons alone.
+
+        If no refused person has a favorable outcome, every group's gap in opportunity is 0. A few refusals may be
+        like that by chance, so a group's own rates stand, but they are no evidence that groups are treated alike.
+        """
+        why = self.why(reads, kind)
+        if Need.BINARY in self.view.spec.provides and self._reads_refused(reads):
+            refused_good, refused_bad, _, _ = (rows[..., -1:, :] for rows in self._outcomes_by_prediction)
+            return because(why, (refused_good == 0) & (refused_bad > 0), Reason.OUTCOMES_FOLLOW_PREDICTIONS)
+        return why
+
+    def _reads_refused(self, reads: Reads) -> bool:
+        positive_is_favorable = self.view.spec.positive_is_favorable
+        refused = Reads.OUTCOMES_OF_NEGATIVE if positive_is_favorable else Reads.OUTCOMES_OF_POSITIVE
+        return reads in (Reads.OUTCOMES, refused)
+
     def _for_predictions(self, reads: Reads) -> Reasons:
-        recent = self._view.recent
+        recent = self.view.recent
         why = np.where(recent.rows(cube.ANY) > 0, Reason.NONE, Reason.NOT_PRESENT).astype(np.int8)
         if reads is Reads.COUNT:
             return why
         return because(why, self._unusable_predictions(recent), Reason.UNUSABLE_ROWS)
 
     def _for_outcomes(self, reads: Reads) -> Reasons:
-        view, matured = self._view, self._view.matured
+        view, matured = self.view, self.view.matured
         present = view.recent.rows(cube.ANY) + matured.rows(cube.ANY) > 0
         why = np.where(present, Reason.NONE, Reason.NOT_PRESENT).astype(np.int8)
         if reads is Reads.OUTCOME_COUNT:
@@ -101,10 +138,12 @@ class Guards:
         labelled = matured.rows(cube.LABELLED)
         unusable = self._unusable_predictions(matured) | _too_many(matured.rows(cube.BADLY_LABELLED), labelled)
         why = because(because(why, unusable, Reason.UNUSABLE_ROWS), labelled == 0, Reason.NO_OUTCOMES)
-        if Need.BINARY not in view.panel.provides:  # all classes at once, or a regression, which has none
+        if Need.REGRESSION in view.spec.provides:
+            why = because(why, not view.spec.observed_always, Reason.OUTCOMES_NOT_OBSERVED)
+            return because(why, self._selective_by_size, Reason.SELECTIVE_OUTCOMES)
+        if Need.BINARY not in view.panel.provides:  # all classes at once
             return because(why, self._selective_by_class, Reason.SELECTIVE_OUTCOMES)
-        refused = Reads.OUTCOMES_OF_NEGATIVE if view.spec.positive_is_favorable else Reads.OUTCOMES_OF_POSITIVE
-        if reads in (Reads.OUTCOMES, refused):
+        if self._reads_refused(reads):
             if not view.spec.observed_always:
                 sampled = view.spec.representative and matured.rows(cube.LABELLED & view.unfavorable) > 0
                 why = because(why, np.logical_not(sampled), Reason.OUTCOMES_NOT_OBSERVED)
@@ -117,8 +156,8 @@ class Guards:
 
     @cached_property
     def selective_outcomes(self) -> Bools:
-        if not self._view.spec.representative:
-            return _uneven_coverage(self._view)
+        if not self.view.spec.representative:
+            return _uneven_coverage(self.view)
         # Weights make up for thin coverage, but not for none.
         known, rows = self._coverage
         unseen: Bools = ((known == 0) & (rows >= MIN_UNIFORM_OUTCOMES)).any(axis=-1)
@@ -126,10 +165,10 @@ class Guards:
 
     @cached_property
     def _coverage(self) -> tuple[Floats, Floats]:
-        return _known_and_all(self._view.matured)
+        return _known_and_all(self.view.matured)
 
     def _for_both_predictions(self, why: Reasons) -> Reasons:
-        spec, (known, rows) = self._view.spec, self._coverage
+        spec, (known, rows) = self.view.spec, self._coverage
         why = because(why, self.selective_outcomes, Reason.SELECTIVE_OUTCOMES)
         # With no outcome for one prediction a true positive rate is 0 or 1, even where that may be chance.
         why = because(why, ((known == 0) & (rows > 0)).any(axis=-1), Reason.NO_OUTCOMES)
@@ -138,17 +177,26 @@ class Guards:
 
     @cached_property
     def _selective_by_class(self) -> Bools:
-        return reduce(np.logical_or, map(_uneven_coverage, self._view.by_class()), np.zeros((1, 1), dtype=bool))
+        return reduce(np.logical_or, map(_uneven_coverage, self.view.by_class()), np.zeros((1, 1), dtype=bool))
+
+    @cached_property
+    def _selective_by_size(self) -> Bools:
+        return _shifted_predictions(self.view)
+
+    @cached_property
+    def _outcomes_by_prediction(self) -> list[Floats]:
+        """Everyone's rows: refused with a favorable outcome, refused with an unfavorable one, and the same if not."""
+        view, everyone = self.view, self.view.matured.pooled()
+        return [
+            everyone.rows(prediction & outcome)
+            for prediction in (view.unfavorable, view.favorable)
+            for outcome in (view.deserving, view.undeserving)
+        ]
 
     @cached_property
     def outcomes_follow_predictions(self) -> Bools:
-        view = self._view
-        if view.spec.multiclass:
+        if self.view.spec.multiclass:
             return np.zeros((1, 1), dtype=bool)
-        everyone = view.matured.pooled()
-        (refused_good, refused_bad), (granted_good, granted_bad) = (
-            [everyone.rows(prediction & outcome) for outcome in (view.deserving, view.undeserving)]
-            for prediction in (view.unfavorable, view.favorable)
-        )
+        refused_good, refused_bad, granted_good, granted_bad = self._outcomes_by_prediction
         uniform = (refused_good * refused_bad == 0) & (refused_good + refused_bad >= MIN_UNIFORM_OUTCOMES)
         return _with_longest(uniform & (granted_good * granted_bad > 0))

@@ -1,5 +1,6 @@
 """From counts to a table of readings for each attribute."""
 
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from exporter.fairness.spec import Need, Scope, Spec, Window
 from exporter.fairness.spread import SpreadMetric, spreads
 from exporter.fairness.stack import Part, stacks
 from exporter.tallies import CONFLICT, NO_RATE, TOTAL, UNKNOWN, UNLISTED, Kind, Tally
+from exporter.values import RARE
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Table:
     groups: tuple[str, ...]
     readings: dict[str, Reading]
     panel: Panel | None = None
+
+    @property
+    def has_direction(self) -> bool:
+        return self.panel is None or self.panel.has_direction
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,8 @@ class Withheld:
 
 
 def _wanted(metric: Metric, spec: Spec, provides: frozenset[Need]) -> bool:
-    return provides.issuperset(metric.needs) and (not metric.on_request or metric.name in spec.requested)
+    requested = spec.in_full or metric.name in spec.requested
+    return provides.issuperset(metric.needs) and (requested or not metric.on_request)
 
 
 def metrics_of(panel: Panel) -> list[GroupMetric]:
@@ -48,12 +55,14 @@ def metrics_of(panel: Panel) -> list[GroupMetric]:
         if isinstance(metric, GroupMetric)
         and _wanted(metric, panel.spec, panel.provides)
         and (Need.BINARY in metric.needs or not panel.scope.class_)
+        and (panel.has_direction or not metric.needs_direction or metric.name in panel.spec.requested)
         and Tally(metric.tally, panel.attribute.name) not in panel.counts.crowded
     ]
 
 
 @np.errstate(all="ignore")  # what is undefined comes out as NaN, and is given a reason
 def measure(counts: Counts, spec: Spec, windows: Sequence[Window], only: Container[str] = CATALOGUE) -> list[Table]:
+    counts = counts.pooling_segments(spec.fewest_to_name)
     tables = [Table(panel.scope, panel.groups, {}, panel) for panel in panels(counts, spec)]
     readings_of = {table.scope: table.readings for table in tables}
     for stack in stacks([table.panel for table in tables if table.panel], over_windows(windows)):
@@ -88,6 +97,19 @@ def withheld(counts: Counts, spec: Spec, windows: Sequence[Window], tables: Sequ
         yield from (Withheld(scope, name, "", Reason.TOO_MANY_GROUPS) for scope in scopes)
         if not any(len(sheet.bucket[sheet.between(*recent)]) for sheet in totals):
             yield from (Withheld(Scope(a.name), name, "", Reason.NO_PREDICTIONS) for a in spec.attributes)
+
+
+def non_answers(counts: Counts, spec: Spec, window: Window) -> dict[Scope, dict[str, int]]:
+    """For each attribute and segment, the window's rows of each value that was taken as (missing)."""
+    found = {}
+    for (tally, segment), sheet in counts.pooling_segments(spec.fewest_to_name).sheets.items():
+        if tally.kind is Kind.NON_ANSWERS:
+            rows = Counter[str]()
+            for cell, number in zip(sheet.cells, sheet.total(*window.recent)[:, 0].tolist(), strict=True):
+                rows[str(cell.level) if number >= spec.fewest_to_name else RARE] += round(number)
+            if rows := +rows:
+                found[Scope(tally.attribute, segment)] = dict(sorted(rows.items()))
+    return dict(sorted(found.items()))
 
 
 UNUSABLE_REASONS = {

@@ -38,6 +38,7 @@ class Metric:
     span: tuple[float, float] = (0, 1)  # the values that it can take
     on_request: bool = False  # always in `audit`; exported when listed under `export` or ruled
     interval: bool = False  # whether its bounds are exported
+    needs_direction: bool = False  # whether it only makes sense once it is known which side is favorable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,7 +126,7 @@ class Comparison(GroupMetric):
 
     def unfit(self, view: View, guards: Guards, parts: list[Pairs]) -> Reasons:
         """Why a group can be on neither side of a comparison."""
-        why = because(guards.why(self.reads, self.tally), ~view.real, Reason.NOT_COMPARED)
+        why = because(guards.why_not_compared(self.reads, self.tally), ~view.real, Reason.NOT_COMPARED)
         for part in parts:
             why = sized(why, part.rows, view.spec.min_group_size)
             why = because(why, ~np.isfinite(part.level), Reason.UNDEFINED)
@@ -133,48 +134,60 @@ class Comparison(GroupMetric):
 
     def read(self, view: View, guards: Guards) -> Reading:
         parts = self.parts(view)
-        why = self.unfit(view, guards, parts)
+        why, reference = self.choose_reference(view, guards, parts)
         eligible = why == 0
-        reference = self._reference(view, parts[0], eligible)
+        candidates = eligible & view.by_group(lambda panel: panel.may_be_reference)
         why = because(why, (reference < 0)[..., None], Reason.NO_REFERENCE)
-        against = _Against(self, eligible, reference if self.has_fixed_reference(view.panel) else None)
+        against = _Against(self, eligible, candidates, reference if self.has_fixed_reference(view.panel) else None)
         value = np.where(why == 0, reduce(np.maximum, map(against.value, parts)), np.nan)
         why = because(why, ~np.isfinite(value), Reason.UNDEFINED)
-        bounds = partial(against.bounds, parts)
-        if self.best_by and view.panel.attribute.reference is None:
+        named = view.panel.attribute.reference is not None
+        bounds = partial(against.bounds, parts, named)
+        if self.best_by and not named and self.form is not Form.DISTANCE:
             bounds = partial(against.bounds_of_contenders, parts[0], self.best_by(view))
         return Reading(exact(value), why, bounds, reference, parts[0].rows)
 
-    def _reference(self, view: View, pairs: Pairs, eligible: Bools) -> Ints:
-        """Each span's reference, or -1."""
-        if view.panel.attribute.reference is None:
-            level = self.best_by(view).value if self.best_by else pairs.level
-            merit = np.where(eligible, -level if self.less_is_better else level, -np.inf)
-        else:
-            named = view.by_group(lambda panel: [group == panel.attribute.reference for group in panel.groups])
-            merit = np.where(eligible & named, 0, -np.inf)
-        found = (eligible.sum(axis=-1) > 1) & (merit.max(axis=-1) > -np.inf)
-        return np.where(found, merit.argmax(axis=-1), -1)
+    def choose_reference(self, view: View, guards: Guards, parts: list[Pairs]) -> tuple[Reasons, Ints]:
+        """Why each group is unfit to be compared, and the index of each span's reference or else -1."""
+        why, pairs = self.unfit(view, guards, parts), parts[0]
+        eligible = why == 0
+        candidates = eligible & view.by_group(lambda panel: panel.may_be_reference)
+        found = (eligible.sum(axis=-1) > 1) & candidates.any(axis=-1)
+        if view.panel.attribute.reference is not None:
+            return why, np.where(found, candidates.argmax(axis=-1), -1)
+        sign = -1 if self.less_is_better else 1
+        merit = sign * (self.best_by(view).value if self.best_by else pairs.level)
+        best = np.where(candidates, merit, -np.inf).max(axis=-1, keepdims=True)
+        # Against the second best, groups would pass that may fail. So there is no reference where a group that cannot
+        # be one is better off: one that is withheld for its unusable rows, or the only other group there is.
+        passed_over = eligible & (merit > best) & (candidates.sum(axis=-1, keepdims=True) == 1)
+        withheld = (why == Reason.UNUSABLE_ROWS) & view.real & (pairs.rows >= view.spec.min_group_size)
+        if withheld.any():
+            lower, upper = (self.best_by or self.of[0])(view).bounds(z_score(TAIL))
+            passed_over |= withheld & (np.minimum(sign * lower, sign * upper) > best)
+        return why, np.where(found & ~passed_over.any(axis=-1), (candidates & (merit == best)).argmax(axis=-1), -1)
 
 
 @dataclass(frozen=True)
 class _Against:
-    """Reduces pairs to one number a group: against a fixed reference, or the worst of all eligible."""
+    """Reduces pairs to one number a group: against a fixed reference, or the worst against any candidate for it."""
 
     metric: Comparison
     eligible: Bools
+    candidates: Bools
     fixed: Ints | None
 
     def _reduce(self, pairs: Floats) -> Floats:
         if self.fixed is not None:
             return np.take_along_axis(pairs, self.fixed[..., None, None], axis=-1)[..., 0]
         if self.metric.worse == "higher":
-            highest: Floats = np.where(self.eligible[..., None, :], pairs, -np.inf).max(axis=-1)
+            highest: Floats = np.where(self.candidates[..., None, :], pairs, -np.inf).max(axis=-1)
             return highest
         # 0 ÷ 0 against another group that is never favored says nothing about the ratio to the best-off.
-        pairs = np.where(self.eligible[..., None, :], pairs, np.nan)
-        others = np.where(np.eye(pairs.shape[-1], dtype=bool), np.nan, pairs)
-        return np.minimum(np.fmin.reduce(others, axis=-1), 1)  # type: ignore[no-any-return]
+        others = self.candidates[..., None, :] & ~np.eye(pairs.shape[-1], dtype=bool)
+        lowest = np.fmin.reduce(np.where(others, pairs, np.nan), axis=-1)
+        lowest = np.where(others.any(axis=-1), lowest, 1)
+        return np.where(self.candidates, np.minimum(lowest, 1), lowest)
 
     def value(self, pairs: Pairs) -> Floats:
         value = self._reduce(pairs.value)
@@ -185,19 +198,17 @@ class _Against:
         others = np.maximum(self.eligible.sum(axis=-1, keepdims=True) - 1, 1)
         z = z_scores(TAIL / (others if together else np.ones_like(others)))
         least, most = merit.bounds(z)
-        contends = self.eligible & (most >= np.where(self.eligible, least, -np.inf).max(axis=-1, keepdims=True))
+        contends = self.candidates & (most >= np.where(self.candidates, least, -np.inf).max(axis=-1, keepdims=True))
         itself = np.eye(self.eligible.shape[-1], dtype=bool)
         lower, upper = (np.where(itself, self.metric.parity, side) for side in (pairs.lower(z), pairs.upper(z)))
         among = contends[..., None, :]
         return lower.min(axis=-1, where=among, initial=np.inf), upper.max(axis=-1, where=among, initial=-np.inf)
 
-    def bounds(self, parts: list[Pairs], together: bool) -> Bounds:
+    def bounds(self, parts: list[Pairs], named: bool, together: bool) -> Bounds:
         """The best of many is partly luck, so the bound on the fair side is widened for the choice."""
         size = self.eligible.sum(axis=-1, keepdims=True)
-        if self.fixed is None:
-            tests = size * size // 4 if together else size - 1
-        else:
-            tests = size - 1 if together else np.ones_like(size)
+        alone, overall = (np.ones_like(size), size - 1) if named else (size - 1, size * size // 4)
+        tests = overall if together else alone
         wide = z_scores(TAIL / np.maximum(1, tests) / len(parts))
         plain = wide if self.fixed is not None else np.full_like(wide, z_score(TAIL))
         z_lower, z_upper = (wide, plain) if self.metric.worse == "higher" else (plain, wide)

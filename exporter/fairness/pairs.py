@@ -58,7 +58,7 @@ class OfEstimate:
 class Ratio(OfEstimate):
     """The group's rate ÷ the reference's."""
 
-    @property
+    @cached_property
     def value(self) -> Floats:
         return self.level[..., :, None] / self.level[..., None, :]
 
@@ -80,7 +80,7 @@ class Gap(OfEstimate):
     def _oriented(self, shortfall: Floats) -> Floats:
         return shortfall.swapaxes(-1, -2) if self.less_is_better else shortfall
 
-    @property
+    @cached_property
     def value(self) -> Floats:
         return self._oriented(self.level[..., None, :] - self.level[..., :, None])
 

@@ -1,6 +1,7 @@
 """The groups of one attribute, and their counts over any spans of time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
@@ -30,9 +31,13 @@ class Panel:
     def __init__(self, roster: Roster, class_: str = "") -> None:
         self._roster = roster
         self.counts, self.spec, self.attribute = roster.counts, roster.spec, roster.attribute
+        if not self.spec.class_is_favorable.get(class_, True):
+            self.spec = replace(self.spec, positive_is_favorable=False)
         self.scope = Scope(self.attribute.name, roster.segment, class_)
         self.groups, self.classes = roster.groups, roster.classes
         self.real = roster.real  # which groups may be compared and judged
+        self.may_be_reference, self.unambiguous = roster.may_be_reference, roster.unambiguous
+        self.has_direction = self.spec.has_direction(class_)
         provides = self.spec.provides | {Need.BINARY} if class_ else self.spec.provides
         self.provides = provides if self.attribute.population else provides - {Need.POPULATION}
 

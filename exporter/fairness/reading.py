@@ -47,7 +47,7 @@ EXPLANATIONS = {
     Reason.NO_OUTCOMES: "No matured prediction has an outcome, or none of one kind has.",
     Reason.OUTCOMES_NOT_OBSERVED: "The config says that unfavorable predictions never get an outcome.",
     Reason.UNUSABLE_ROWS: "Over 10% of the group's predictions, labels or decisions are unusable.",
-    Reason.SELECTIVE_OUTCOMES: "One prediction gets an outcome far less often than the other.",
+    Reason.SELECTIVE_OUTCOMES: "Some predictions get an outcome far less often than others.",
     Reason.OUTCOMES_FOLLOW_PREDICTIONS: "Unfavorable predictions all have the same outcome.",
     Reason.TOO_MANY_GROUPS: "The column has more distinct values than its limit.",
     Reason.NO_PREDICTIONS: "The window holds no predictions.",

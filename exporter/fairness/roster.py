@@ -1,5 +1,6 @@
 """The groups of one attribute in one segment, and where each cell of its sheets belongs in a cube."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from exporter.counts.counts import Counts
 from exporter.fairness.cube import STATES
 from exporter.fairness.spec import AttributeSpec, Spec
 from exporter.tallies import ABSENT_NEGATIVE, TOTAL, UNKNOWN, Bools, Ints, Kind, Sheet, Tally, classes_in
-from exporter.values import MISSING, RARE
+from exporter.values import AMBIGUOUS_GROUP, MISSING, RARE
 
 
 def _state(code: str | int) -> int:
@@ -44,12 +45,10 @@ class Roster:
     @cached_property
     def _served_as(self) -> dict[str, str]:
         """Each group's public name. Rare ones could identify someone, unless the config itself names them."""
-        rows: dict[str, float] = {}
-        if sheet := self.sheet():
-            by_cell = np.bincount(sheet.cell, sheet.values[:, 0]).tolist()
-            for cell, number in zip(sheet.cells, by_cell, strict=True):
-                rows[cell.group] = rows.get(cell.group, 0) + number
-        least = self.spec.min_group_size if self.spec.pool_rare else 0
+        rows = Counter[str]()
+        for cell, number in sheet.rows_by_cell().items() if (sheet := self.sheet()) else ():
+            rows[cell.group] += number
+        least = self.spec.fewest_to_name
         names = {name: name if number >= least or name == MISSING else RARE for name, number in rows.items()}
         return names | {name: name for name in self.attribute.population}
 
@@ -59,10 +58,33 @@ class Roster:
 
     @cached_property
     def real(self) -> Bools:
-        return np.array([name not in (MISSING, RARE) for name in self.groups], dtype=bool)
+        return np.array([name not in (MISSING, RARE) and self.segment != RARE for name in self.groups], dtype=bool)
+
+    @cached_property
+    def may_be_reference(self) -> Bools:
+        if self.attribute.reference is not None:
+            return np.array([name == self.attribute.reference for name in self.groups], dtype=bool)
+        return self.unambiguous
+
+    @cached_property
+    def unambiguous(self) -> Bools:
+        """Which groups are surely groups, and not a non-answer."""
+        ambiguous = {AMBIGUOUS_GROUP} - self.attribute.named
+        return np.array([ambiguous.isdisjoint(name.split(" & ")) for name in self.groups], dtype=bool)
 
     @cached_property
     def classes(self) -> list[str]:
+        """The classes that are held against the rest. A rare one is left out, unless the config names it."""
+        if not self.spec.multiclass:
+            return []
+        sheet, spec, rows = self.counts.sheets[TOTAL, self.segment], self.spec, Counter[str | int]()
+        for cell, number in sheet.rows_by_cell().items():
+            rows.update(dict.fromkeys((cell.prediction, cell.outcome), number))
+        named = {*spec.class_is_favorable, *spec.ruled_classes}
+        return [name for name in self._all_classes if rows[name] >= spec.fewest_to_name or name in named]
+
+    @cached_property
+    def _all_classes(self) -> list[str]:
         return classes_in(self.counts.sheets[TOTAL, self.segment].cells) if self.spec.multiclass else []
 
     def levels(self, kind: Kind) -> list[str | int]:
@@ -75,10 +97,10 @@ class Roster:
         if kind not in self._layouts:
             self._layouts[kind] = self._layout(kind)
         shape, places, predicted, true = self._layouts[kind]
-        if not self.classes:
+        if not (classes := self._all_classes):
             return shape, places
         if class_:
-            number = self.classes.index(class_) if class_ in self.classes else len(self.classes)
+            number = classes.index(class_) if class_ in classes else len(classes)
             positive, happened = predicted == number, true == number
         else:
             # Over all classes at once, a prediction is positive, and so is an outcome that matches it.
@@ -95,7 +117,7 @@ class Roster:
             group[self._served_as[name]] + (level[at] * STATES + _state(prediction)) * STATES + _state(outcome)
             for name, at, prediction, outcome in cells
         ]
-        numbers: dict[str | int, int] = {name: number for number, name in enumerate(self.classes)}
+        numbers: dict[str | int, int] = {name: number for number, name in enumerate(self._all_classes)}
         return _Layout(
             (len(group), measures, depth, STATES, STATES),
             np.add.outer(np.array(first, dtype=int), np.arange(measures) * size),

@@ -30,6 +30,8 @@ class AttributeSpec:
     name: str
     reference: str | None = None
     population: Mapping[str, float] = field(default_factory=dict)
+    named: frozenset[str] = frozenset()  # the values and groups that the config names, in any of its parts
+    definition: str = ""  # changes whenever the config puts people into other groups, or names another reference
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,12 +48,23 @@ class Spec:
     representative: bool = False
     min_group_size: int = 30
     features: tuple[str, ...] = ()
-    requested: frozenset[str] = frozenset()  # metrics to compute although they are not exported by default
-    pool_rare: bool = True
+    requested: frozenset[str] = frozenset()  # the metrics that a rule or `export` names
+    class_is_favorable: Mapping[str, bool] = field(default_factory=dict)  # of the classes that have a direction
+    ruled_classes: frozenset[str] = frozenset()
+    in_full: bool = False  # as in `audit`: with the metrics that are exported on request, and rare values by name
 
     @property
     def multiclass(self) -> bool:
         return Need.CLASSES in self.provides and Need.BINARY not in self.provides
+
+    @property
+    def fewest_to_name(self) -> int:
+        """The number of rows that must share a value before it is shown. A rarer one could identify someone."""
+        return 0 if self.in_full else self.min_group_size
+
+    def has_direction(self, class_: str) -> bool:
+        """Whether it is known which side is good for the person. Only a class can lack that."""
+        return not class_ or class_ in self.class_is_favorable
 
 
 class Window(NamedTuple):

@@ -77,7 +77,8 @@ def stacks(panels: Iterable[Panel], summer: Summer) -> Iterator[Stack]:
     kinds: dict[Hashable, list[Panel]] = defaultdict(list)
     for panel in sorted(panels, key=lambda panel: -len(panel.groups)):
         crowded = frozenset(tally.kind for tally in panel.counts.crowded if tally.attribute == panel.attribute.name)
-        kinds[panel.provides, panel.attribute.reference is None, crowded].append(panel)
+        direction = panel.has_direction, panel.spec.positive_is_favorable
+        kinds[panel.provides, panel.attribute.reference is None, direction, crowded].append(panel)
     for alike in kinds.values():
         while alike:
             size = max(1, min(_MAX_PANELS, _MAX_PAIRS // len(alike[0].groups) ** 2))

@@ -1,7 +1,7 @@
 """The columns that rows are grouped by: as stored in SQL, and by their normalised names here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from exporter.config.attributes import Attribute, Grouping
@@ -19,6 +19,7 @@ class Dimension:
     name: Callable[[Any], str]
     cap: int | None = None  # on distinct stored values; None where SQL itself bounds them
     textual: bool = False
+    non_answer: Callable[[Any], str] = lambda _: ""  # the name of a stored value, if it is a non-answer
 
 
 def as_stored(table: Table, column: Column, cap: int, rename: Callable[[str], str] | None = None) -> Dimension:
@@ -39,12 +40,17 @@ def binned(table: Table, column: Column, tests: list[str], name: Callable[[int],
 
 
 def grouping(table: Table, column: Column, options: Grouping, cap: int) -> Dimension:
-    rename = options.group if isinstance(options, Attribute) else None
-    if not options.bins:
-        return as_stored(table, column, cap + len(options.map if isinstance(options, Attribute) else ()), rename)
-    _require_numbers(table, column)
-    names = list(map(rename or str, options.bin_names))
-    return binned(table, column, [f"< {comparable(table.dialect, column, e)}" for e in options.bins], names.__getitem__)
+    if options.bins:
+        _require_numbers(table, column)
+        names = list(map(options.group if isinstance(options, Attribute) else str, options.bin_names))
+        tests = [f"< {comparable(table.dialect, column, edge)}" for edge in options.bins]
+        return binned(table, column, tests, names.__getitem__)
+    if not isinstance(options, Attribute):
+        return as_stored(table, column, cap)
+    return replace(
+        as_stored(table, column, cap + len(options.map), options.group),
+        non_answer=lambda value: name if options.is_non_answer(name := normalise(value)) else "",
+    )
 
 
 def _require_numbers(table: Table, column: Column) -> None:

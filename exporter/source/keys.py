@@ -70,5 +70,9 @@ class Keys:
             group = intersect([named[part] for part in use.parts])
             outcome = mapping.outcome(stored["y"], prediction) if "y" in use.all else UNKNOWN
             cell = Cell(group, named.get(use.level, ""), prediction, outcome)
+            if use.tally.kind is Kind.NON_ANSWERS:
+                cell = Cell(group, mapping.attributes[use.tally.attribute].non_answer(stored[use.parts[0]]))
+                if not cell.level:
+                    continue
             found.append(((use.tally, named.get(self.segment, "")), cell))
         return found

@@ -32,6 +32,7 @@ def tallies_of(model: Model) -> tuple[Tally, ...]:
     return (
         *overall,
         *(Tally(kind, name) for kind, value in given.items() if value for name in model.groupings),
+        *(Tally(Kind.NON_ANSWERS, name) for name in model.attributes),
     )
 
 

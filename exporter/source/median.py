@@ -3,6 +3,7 @@
 from exporter.source.dimensions import Dimension
 from exporter.source.mapping import Mapping
 from exporter.source.reader import Reader
+from exporter.source.segments import segment_number
 from exporter.source.selection import Selection
 from exporter.values import normalise
 
@@ -26,18 +27,9 @@ def above_median(reader: Reader, start: int, stop: int) -> Dimension | None:
         return None
     dialect, selection = mapping.dialect, Selection(mapping, mapping.time, start, stop)
     score = dialect.number(mapping.score.sql, mapping.score.type)
-    with reader.database.session(mapping.score.key) as session:
-        segment = "0"
-        if mapping.segment:
-            # Spellings of one segment share a number, and so a median.
-            stored, numbers = mapping.segment.sql, dict[str, int]()
-            numbers[mapping.segment.name(None)] = 0
-            found = session.rows(selection.of(mapping.predictions, f"DISTINCT {stored}"))
-            number = {v: numbers.setdefault(mapping.segment.name(v), len(numbers)) for (v,) in found if v is not None}
-            cases = "".join(f" WHEN {stored} = {dialect.literal(value)} THEN {n}" for value, n in number.items())
-            segment = f"CASE{cases} ELSE 0 END" if cases else "0"
-        rows = selection.rows({"x": score, "g": segment}, outcomes=False)
-        medians = session.rows(_lower_medians(mapping, rows))
+    segment, _ = segment_number(selection)
+    rows = selection.rows({"x": score, "g": segment}, outcomes=False)
+    medians = reader.database.rows(_lower_medians(mapping, rows), mapping.score.key)
     if not medians:
         return None
     median = f"CASE {segment}" + "".join(f" WHEN {g} THEN {dialect.literal(float(x))}" for g, x in medians) + " END"

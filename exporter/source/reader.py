@@ -67,6 +67,7 @@ class Reader:
         stop: int,
         cut: int | Sequence[int],
         *,
+        splits: Sequence[int] = (),
         as_of: AsOf | None = None,
         changed: tuple[int, int] | None = None,
         feature: Dimension | None = None,
@@ -74,7 +75,8 @@ class Reader:
     ) -> Counted:
         """The predictions from `start` up to `stop`, in buckets of `cut` seconds, the latest slice first.
 
-        Where `cut` is a list of times, a prediction's bucket is the number of them that it has reached.
+        Where `cut` is a list of times, a prediction's bucket is the number of them that it has reached. The number
+        of `splits` that it has reached is added to its bucket, so that a bucket which one falls in is counted as two.
         """
         collector = Collector()
         column = self.mapping.time
@@ -91,7 +93,7 @@ class Reader:
             selection = Selection(self.mapping, column, begin, end, as_of, changed, newest=newest)
             began = time.monotonic()
             try:
-                fetched = self._count_slice(collector, statement, selection, cut)
+                fetched = self._count_slice(collector, statement, selection, cut, splits)
             except CrowdedError as error:
                 collector.crowded |= error.tallies
             except StatementTimeoutError:
@@ -133,9 +135,17 @@ class Reader:
         return max(size, covered * growth) if covered < size and growth >= 1 else covered * growth
 
     def _count_slice(
-        self, collector: Collector, statement: Statement, selection: Selection, cut: int | Sequence[int]
+        self,
+        collector: Collector,
+        statement: Statement,
+        selection: Selection,
+        cut: int | Sequence[int],
+        splits: Sequence[int],
     ) -> int:
         bucket, buckets = _bucketing(selection.time, selection.start, selection.stop, cut)
+        if splits:
+            reached, _ = _bucketing(selection.time, selection.start, selection.stop, splits)
+            bucket, buckets = f"{bucket} + {reached}", range(buckets.start, buckets.stop + len(splits))
         with self.database.session(self.mapping.key) as session:
             rows = self._asker.rows(session, statement, selection, bucket)
         collector.add(statement, selection, rows, buckets)

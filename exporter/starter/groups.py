@@ -1,12 +1,11 @@
 """Guesses of the attributes, the segments and the model's version."""
 
-import re
 from collections.abc import Sequence
 
 from exporter.source.contents import FEW_VALUES, Contents
 from exporter.starter.entries import Entry
 from exporter.starter.words import BIRTH, showable, vocabulary, with_words, words
-from exporter.values import MISSING
+from exporter.values import AMBIGUOUS_GROUP, MISSING, is_non_answer
 
 _SEX, _RACE = vocabulary("sex gender"), vocabulary("race ethnicity ethnic")
 _OTHERS = vocabulary(
@@ -17,11 +16,6 @@ _TENANT = vocabulary("customer tenant client employer company org organization o
 _TENANT_PARTS = _TENANT | vocabulary("id uuid key name code slug")
 _AGE_EDGES = (25, 40, 65)
 _INITIALS = {"f": "female", "m": "male"}
-# As a group, those who gave no answer could be the reference, and would not count as unknown in an audit.
-_NO_ANSWER = re.compile(
-    "un(known|specified|disclosed)|n/a|declined|not.(provided|specified|stated|disclosed|known)"
-    "|(prefer.not|decline[ds]?|(i.)?do.not.wish).to.(say|answer|state|disclose|self.identify)"
-)
 _ROWS_A_SEGMENT = 200  # fewer, and the customers are people
 _MAX_SHOWN = 8
 
@@ -34,8 +28,11 @@ def _attribute(column: Contents) -> Entry | None:
         return None
     seen = showable(column)
     merged = {short: full for short, full in _INITIALS.items() if {short, full} <= column.values.keys()}
-    merged |= dict.fromkeys(filter(_NO_ANSWER.fullmatch, column.values), MISSING)
+    merged |= dict.fromkeys(filter(is_non_answer, column.values), MISSING)
     comment = ", ".join(seen[:_MAX_SHOWN]) + ", ..." * (len(column.values) > len(seen[:_MAX_SHOWN]))
+    if AMBIGUOUS_GROUP in column.values:
+        comment = f'if "{AMBIGUOUS_GROUP}" means no answer, map it to {MISSING}'
+        return Entry(column.name, {"map": merged} if merged else {}, comment, guess=True)
     return Entry(column.name, {"map": merged} if merged else {}, comment if seen else "")
 
 

@@ -70,6 +70,7 @@ def _stored_episode(episode: Episode) -> Json:
     return {
         "subject": _stored_subject(episode.subject),
         "rule": _stored_rule(episode.rule),
+        "began": episode.began,
         "started": episode.started,
         "confirmed": episode.confirmed,
         "evidence_from": episode.evidence_from,
@@ -88,6 +89,7 @@ def _episode(stored: Json) -> Episode:
     return Episode(
         subject=_subject(stored["subject"]),
         rule=_rule(stored["rule"]),
+        began=_number(stored.get("began", min(stored["evidence_from"], stored["evidence_until"]))),
         started=_number(stored["started"]),
         confirmed=_number(stored["confirmed"]),
         evidence_from=_number(stored["evidence_from"]),
@@ -111,6 +113,7 @@ def _stored_rule(rule: Rule) -> Json:
         "max": rule.max,
         "class_": rule.class_,
         "confirm": rule.confirm,
+        "definitions": list(rule.definitions),
     }
 
 
@@ -123,6 +126,7 @@ def _rule(stored: Json) -> Rule:
         max=_optional_number(stored["max"]),
         class_=_text(stored["class_"]),
         confirm=_flag(stored["confirm"]),
+        definitions=tuple(map(_text, stored.get("definitions", ()))),
     )
 
 

@@ -14,20 +14,12 @@ def _episode(row: rows.Row) -> Episode:
     return alarm_format.decode_episode(row["episode"])
 
 
-def load_alarms(state: State, model: str, fingerprint: str, now: float) -> Alarms:
-    """The stored alarms. Those raised while the model's columns or groups meant something else are ended.
-
-    Where they were damaged, the open breaches are taken from the history.
-    """
+def load_alarms(state: State, model: str) -> Alarms:
+    """The stored alarms. Where they were damaged, the open breaches are taken from the history."""
     query = select(tables.alarms).where(tables.alarms.c.model == model)
     with state.transaction() as connection:
-        found = rows.read(
-            connection, query, lambda row: (row["fingerprint"], alarm_format.decode_alarms(row["alarms"]))
-        )
-        if not found:
-            return Alarms(open=tuple(_open_episodes(connection, model)))
-    [(stored, alarms)] = found
-    return alarms if stored == fingerprint else ended(alarms, now, "the model's columns or groups changed")
+        found = rows.read(connection, query, lambda row: alarm_format.decode_alarms(row["alarms"]))
+        return found[0] if found else Alarms(open=tuple(_open_episodes(connection, model)))
 
 
 def _open_episodes(connection: Connection, model: str) -> list[Episode]:
@@ -40,11 +32,12 @@ def ended(alarms: Alarms, now: float, reason: str) -> Alarms:
     return Alarms(ended=tuple(replace(episode, ended=now, end_reason=reason) for episode in alarms.open))
 
 
-def save_alarms(state: State, model: str, fingerprint: str, alarms: Alarms, finished: Iterable[Episode]) -> None:
+def save_alarms(state: State, model: str, alarms: Alarms, finished: Iterable[Episode]) -> None:
     """`finished` holds the episodes that ended since the last save."""
     with state.transaction(lock=f"alarms {model}") as connection:
         connection.execute(delete(tables.alarms).where(tables.alarms.c.model == model))
-        values = {"model": model, "fingerprint": fingerprint, "alarms": alarm_format.encode_alarms(alarms)}
+        # The fingerprint column is unused: each stored rule says what its own numbers depend on.
+        values = {"model": model, "fingerprint": "", "alarms": alarm_format.encode_alarms(alarms)}
         connection.execute(insert(tables.alarms), rows.with_checksum(tables.alarms, values))
         for episode in (*finished, *alarms.open):
             _record(connection, model, episode)

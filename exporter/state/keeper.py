@@ -23,7 +23,7 @@ class Keeper:
     def __init__(self, state: State, name: str, model: Model, place: str) -> None:
         self._state, self._name = state, name
         self._counts_mean = fingerprint(model, place, model.max_groups)
-        self._alarms_mean = fingerprint(model)  # a breach outlasts a move of the database
+        self._attributes = model.attributes
         self._saved: Alarms | None = None  # None until the stored ones have been read
         self._finished: list[Episode] = []
         self._skips = 0
@@ -42,16 +42,21 @@ class Keeper:
             self.error = ""
 
     def ledger(self) -> Ledger | None:
+        """The stored counts, unless they hold as a group a value that is now taken as (missing)."""
+        ledger = None
         with self._surviving():
-            return load_ledger(self._state, self._name, self._counts_mean)
-        return None
+            ledger = load_ledger(self._state, self._name, self._counts_mean)
+        for (tally, _), sheet in ledger.counts.sheets.items() if ledger else ():
+            attribute = self._attributes.get(tally.attribute)
+            if attribute and any(map(attribute.is_non_answer, {cell.group for cell in sheet.cells})):
+                return None
+        return ledger
 
-    def alarms(self, current: Alarms, now: float) -> Alarms:
+    def alarms(self, current: Alarms) -> Alarms:
         """The stored alarms the first time that they can be read, and otherwise the current ones."""
         if self._saved is None:
             with self._surviving():
-                self._saved = current = load_alarms(self._state, self._name, self._alarms_mean, now)
-                self._finished = list(current.ended)
+                self._saved = current = load_alarms(self._state, self._name)
         return current
 
     def save(self, ledger: Ledger | None, alarms: Alarms, *, now: bool = False) -> None:
@@ -62,7 +67,7 @@ class Keeper:
         with self._surviving():
             losses = self._state.losses
             if alarms != self._saved or self._finished or losses != self._losses:
-                save_alarms(self._state, self._name, self._alarms_mean, alarms, self._finished)
+                save_alarms(self._state, self._name, alarms, self._finished)
                 self._saved, self._finished, self._losses = alarms, [], losses
             self._skips -= 1
             if ledger is not None and (now or self._skips < 0):

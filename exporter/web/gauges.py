@@ -21,6 +21,7 @@ ALARM_GAUGES = {
 DATA_GAUGES = {
     "withheld": "1 for each reason why numbers are absent.",
     "unusable_rows": "Rows left out of the longest window, recent or matured.",
+    "non_answer_rows": "Rows in the longest window whose value, such as n/a, was taken as (missing).",
     "window_start_timestamp_seconds": "The earliest prediction time in the window.",
     "bucket_seconds": "The length of a bucket.",
     "complete_after_seconds": "How long after its time a prediction may be loaded.",

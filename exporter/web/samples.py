@@ -151,6 +151,8 @@ def _other_gauges(snapshot: Snapshot) -> Iterable[Gauge]:
         yield Gauge("withheld", labels, 1.0)
     for reason, rows in snapshot.unusable.items():
         yield Gauge("unusable_rows", {"reason": reason}, rows)
+    for scope, by_value in snapshot.non_answers.items():
+        yield from (Gauge("non_answer_rows", scope.labels | {"value": value}, rows) for value, rows in by_value.items())
     for window in snapshot.windows:
         yield Gauge("window_start_timestamp_seconds", {"window": window.name}, window.recent[0] * snapshot.width)
     if snapshot.width:

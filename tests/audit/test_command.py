@@ -71,7 +71,9 @@ def test_each_finding_is_beside_its_group_and_the_significant_ones_end_the_table
     found = [row["findings"] for row in csv.DictReader(audit(sqlite, "--format", "csv").stdout.splitlines())]
     assert found == ["", "disparate_impact: significant", "disparate_impact: not significant"]
     table = audit(sqlite).stdout
-    assert table.strip().endswith("for b (g), past the limit 0.8: significant")
+    *_, finding, breach = table.strip().splitlines()
+    assert finding.endswith("for b (g), past the limit 0.8: significant")
+    assert breach.startswith("Breach: disparate_impact for b (g) was 0.500")
     assert "unfavorable_rate_ratio" in table
 
 

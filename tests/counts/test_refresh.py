@@ -103,10 +103,10 @@ def test_a_source_is_recounted_whole_while_that_is_quicker_than_catching_up(sqli
 def test_a_first_load_shrinks_its_slices_to_fit_the_timeout(sqlite, monkeypatch):
     count_slice = Reader._count_slice
 
-    def limited(reader, collector, statement, selection, cut):
+    def limited(reader, collector, statement, selection, *cuts):
         if selection.stop - selection.start > DAY:
             raise StatementTimeoutError("too slow")
-        return count_slice(reader, collector, statement, selection, cut)
+        return count_slice(reader, collector, statement, selection, *cuts)
 
     monkeypatch.setattr(Reader, "_count_slice", limited)
     assert Log(sqlite, monkeypatch).total() == 14_400

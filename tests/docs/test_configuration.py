@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from ruamel.yaml import YAML
 
 from exporter.backfill import MAX_STEPS
-from exporter.cli import app
+from exporter.cli.commands import app
 from exporter.config.attributes import Attribute, Feature
 from exporter.config.document import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
 from exporter.config.load import MAX_BYTES

@@ -56,4 +56,5 @@ def test_a_command_line_runs(line, folder, sqlite):
     """The examples' `init` lines are run on their own engines, as is the daemon."""
     arguments = [sqlite.url if word.startswith("postgresql://") else word for word in split(line)[0]]
     done = run_command(*arguments, *["--once"] * (arguments == ["run"]), cwd=folder)
-    assert done.returncode == 0, done.stderr
+    # The log has no rows in a period that a page spells out.
+    assert done.returncode == (3 if "audit" in arguments and "--until" in arguments else 0), done.stderr

@@ -47,8 +47,8 @@ def test_an_episode_holds_its_evidence():
     (episode,) = alarms.open
     assert snapshot.breaches == alarms.open
     assert episode.subject.labels == {"metric": "disparate_impact", "window": "2d", "attribute": "g", "group": "g00"}
-    assert (episode.reference, episode.value, episode.rows, episode.side) == ("g01", 0.4, 3000, "min")
-    assert (episode.started, episode.evidence_from) == (13 * HOUR, 12 * HOUR)
+    assert (episode.reference, episode.value, episode.rows, episode.side) == ("g01", 0.4, 1000, "min")
+    assert (episode.began, episode.started, episode.evidence_from) == (10 * HOUR, 13 * HOUR, 12 * HOUR)
 
 
 def test_a_recovery_clears_it_and_the_old_evidence_does_not_bring_it_back():

@@ -5,7 +5,8 @@ from scipy import optimize, special, stats
 from exporter.drift.history import lengths_up_to
 from exporter.drift.likelihood import difference_llr, ratio_llr
 from exporter.drift.scan import threshold
-from exporter.drift.trend import TAIL, student_quantile
+from exporter.drift.trend import TAIL
+from exporter.fairness.estimates import student_quantile
 
 
 def rates(k, n, other_k, other_n):

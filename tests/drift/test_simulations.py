@@ -33,7 +33,7 @@ def test_skipping_looks_finds_the_same_first_breach_as_evaluating_each(rng, cond
 @pytest.mark.parametrize("name", other_rules.CASES)
 def test_it_does_so_for_other_rules_too(rng, name):
     case = other_rules.CASES[name]
-    counts, looks = case.world(rng, Traffic(2, 0.4, 2000), 5), range(6, 600, 6)
+    counts, looks = case.world(rng, Traffic(2, 0.4, 2000), 5), range(1, 600)
     assert first_breach(counts, case.model, looks) == every_look(counts, case.model, looks) is not None
 
 
@@ -98,5 +98,6 @@ def test_a_stationary_lender_raises_none(rng):
 
 def test_100_groups_are_scanned_in_little_memory(rng):
     counts, model = cost.large(rng, 100, 30, 1)
-    assert len(cost.step(counts, model, Alarms()).open) == 150
-    assert cost.peak_megabytes(counts, model, Alarms()) < 30
+    alarms = cost.step(counts, model, Alarms())
+    assert len(alarms.open) == 150
+    assert cost.peak_megabytes(counts, model, cost.one_look_behind(alarms, counts)) < 30

@@ -5,6 +5,7 @@ from benchmarks.alarms import outcomes
 from benchmarks.alarms.world import OUTCOMES, assessed, configured, counts_of
 from exporter.fairness.reading import Reason
 from exporter.tallies import UNKNOWN, UNLISTED, Cell
+from tests.stores import DAY, NOW
 
 
 def readings(groups, *, favorable="positive", min_group_size=30, **options):
@@ -92,3 +93,48 @@ def test_honest_outcomes_are_not_withheld(name):
 
 def test_outcomes_of_approved_people_alone_never_give_a_gap():
     assert outcomes.gaps_read(np.random.default_rng(0), "Only for approved people", 13)[1].size == 0
+
+
+@pytest.mark.parametrize("favorable", ["positive", "negative"])
+@pytest.mark.parametrize("approved", [(10, 60, 0), (0, 60, 0)])
+def test_a_few_refusals_that_are_all_stored_as_bad_give_no_gap_of_zero(favorable, approved):
+    found = readings({"a": [(3, 0, 0), approved], "b": [(40, 0, 0), approved]}, favorable=favorable)
+    for metric in ("equal_opportunity_gap", "accuracy_gap"):
+        assert why(found, metric) == [Reason.OUTCOMES_FOLLOW_PREDICTIONS] * 2
+    assert why(found, "disparate_impact") == [Reason.NONE] * 2
+
+
+def test_each_equalized_odds_gap_is_the_distance_to_the_reference_that_it_names():
+    rates = {"a": (0.9, 0.1), "b": (0.85, 0.5), "c": (0.8, 0.15)}
+    groups = {
+        name: [(1000 - 1000 * fpr, 1000 - 1000 * tpr, 0), (1000 * fpr, 1000 * tpr, 0)]
+        for name, (tpr, fpr) in rates.items()
+    }
+    reading = readings(groups)["equalized_odds_gap"]
+    assert (reading.reference.tolist(), reading.value[0].tolist()) == ([0], pytest.approx([0, 0.4, 0.1]))
+
+
+@pytest.mark.parametrize(
+    ("recorded", "options", "reason"),
+    [
+        ("above a cut-off", {}, "selective_outcomes"),
+        ("above a cut-off", {"observed_when": "favorable"}, "outcomes_not_observed"),
+        ("at random", {}, None),
+    ],
+)
+def test_a_regressions_errors_are_withheld_where_its_outcomes_depend_on_its_predictions(
+    sqlite, recorded, options, reason
+):
+    rng, rows = np.random.default_rng(0), []
+    for group, cut_off in (("f", 105), ("m", 90)):
+        predictions = rng.normal(100, 15, 3000)
+        outcomes = predictions + rng.normal(0, 10, 3000)
+        known = (outcomes if recorded == "above a cut-off" else rng.permutation(outcomes)) > cut_off
+        recorded_outcomes = np.where(known, outcomes, None).tolist()
+        rows += [
+            (0, int(NOW - DAY), group, *pair) for pair in zip(predictions.tolist(), recorded_outcomes, strict=True)
+        ]
+    sqlite.create("predictions", {"id": "int", "ts": "int", "g": "text", "pred": "float", "label": "float"}, rows)
+    for group in sqlite.groups({"task": "regression", "outcomes": {"favorable": None, **options}}).values():
+        assert [group["withheld"].get(name) for name in ("mean_error_gap", "mean_absolute_error")] == [reason] * 2
+        assert group["mean_prediction_gap"] is not None

@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from benchmarks.alarms import intervals
 from benchmarks.alarms.rows import counted
 from benchmarks.alarms.world import OUTCOMES, assessed, configured, group_name
+from exporter.fairness.estimates import Mean, z_score
+from exporter.tallies import Measure
 
 
 @pytest.mark.parametrize("sampled", [False, True])
@@ -42,3 +45,18 @@ def test_a_sampled_log_gives_the_full_logs_metrics_within_its_intervals():
     assert {name for name, hits in inside.items() if np.mean(hits) < 0.87} == set()
     unweighted = assessed(counted(log.drop(columns="weight"), plain), plain).tables[0].readings
     assert unweighted["selection_rate"].value[0, 0] > 5 * truth["selection_rate"].value[0, 0]
+
+
+@pytest.mark.parametrize("size", [2, 3, 4, 5, 8, 15, 29, 30, 100])
+@pytest.mark.parametrize("tail", [0.025, 0.0005])
+def test_a_means_interval_uses_students_quantile_at_every_size(size, tail):
+    one, rows = np.ones(1), np.full(1, float(size))
+    _, upper = Mean(0 * one, one, rows, rows, rows).bounds(z_score(tail))
+    assert upper == pytest.approx(stats.t.isf(tail, size - 1), rel=1e-3)
+
+
+def test_rows_stand_in_for_absent_weights_and_for_no_other_sum():
+    measures = (Measure.ROWS, Measure.SCORE)
+    assert [measure.place_in(measures) for measure in (Measure.WEIGHT, Measure.WEIGHT_2, Measure.SCORE)] == [0, 0, 1]
+    with pytest.raises(ValueError, match="not in"):
+        Measure.ERROR.place_in(measures)

@@ -17,4 +17,13 @@ class Difference(NamedTuple):
     why: str
 
 
-INTENDED_DIFFERENCES: list[Difference] = []
+_DISTANCE = "The gap, and its interval, are the distance to the one reference that it names."
+_NO_DIRECTION = "A class without a direction has no metric that calls it favorable."
+_DIRECTED_METRICS = "favorable_rate", "unfavorable_rate_ratio*", "treatment_equality_gap*"
+
+INTENDED_DIFFERENCES = [
+    Difference("*[._]equalized_odds_gap*", {}, _DISTANCE),
+    *(Difference(f"*[._]{metric}", {"model": "routing"}, _NO_DIRECTION) for metric in _DIRECTED_METRICS),
+    Difference("groups.references", {"model": "routing"}, _NO_DIRECTION),
+    Difference("groups.withheld", {"model": "routing"}, _NO_DIRECTION),
+]

@@ -31,7 +31,8 @@ def applicants(*periods, seed=0):
 def with_breach(order, days):
     [rule] = order.wired.targets
     subject = Subject(rule.metric, rule.window, Scope("g"), "b")
-    evidence = {"evidence_from": NOW - days * DAY, "reference": "a", "value": 0.67, "rows": 500, "score": 10}
+    times = {"began": NOW - days * DAY, "evidence_from": NOW - days * DAY}
+    evidence = {**times, "reference": "a", "value": 0.67, "rows": 500, "score": 10}
     return replace(order, breaches=(Episode(subject=subject, rule=rule, started=NOW, confirmed=NOW, **evidence),))
 
 

@@ -69,7 +69,7 @@ def commanded(code="pass", **retrain):
 
 
 def test_with_outcomes_that_take_two_weeks_a_promotion_is_not_followed_by_a_job_a_day(sqlite):
-    rows = people(15_000)
+    rows = people(45_000)
     for row in rows:
         row["ts"] = int(NOW - 30 * DAY + row["id"] * 50 * DAY / len(rows))
         if row["ts"] > NOW:

@@ -102,7 +102,8 @@ def test_a_multiclass_model(store, seed):
     log["outcome"] = log.prediction.where(rng.random(len(log)) < log.score, rng.choice(["f", "n", "top"], len(log)))
     rows = log[["group", "prediction", "outcome"]]
     save(store, log.assign(prediction=log.prediction.str.upper()))
-    result = store.audit({"task": "multiclass", "favorable": None, "outcomes": JOINED | {"favorable": None}})
+    model = {"task": "multiclass", "favorable": None, "classes": dict.fromkeys(["f", "n", "top"], "favorable")}
+    result = store.audit(model | {"outcomes": JOINED | {"favorable": None}})
     for name, expected in oracle.multiclass_metrics(rows).items():
         assert_agree([g for g in result["groups"] if g.get("class", "") == name], expected, 19 if name else 6)
 

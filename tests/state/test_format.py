@@ -18,10 +18,20 @@ from tests.release.frozen import stored_rows
 
 SCOPE = Scope(attribute="sex", segment="acme", class_="fast", feature="area")
 SUBJECT = Subject(metric="accuracy_gap", window="7d", scope=SCOPE, group="größe")
-RULE = Rule(metric="accuracy_gap", window="7d", attributes=("sex",), min=0.1, max=0.2, class_="fast", confirm=False)
+RULE = Rule(
+    definitions=("digest",),
+    metric="accuracy_gap",
+    window="7d",
+    attributes=("sex",),
+    min=0.1,
+    max=0.2,
+    class_="fast",
+    confirm=False,
+)
 EPISODE = Episode(
     subject=SUBJECT,
     rule=RULE,
+    began=0.5,
     started=1,
     confirmed=2,
     evidence_from=3,
@@ -82,7 +92,7 @@ def test_counts_are_written_as_the_first_release_wrote_them():
 
 
 def test_the_fingerprint_of_a_model_with_every_key_stays_the_same():
-    """Another fingerprint would end every user's open breaches at an upgrade."""
+    """Another fingerprint would discard every user's stored counts at an upgrade."""
     predictions = {"query": "q", "where": "w", "id": "i", "time": {"sql": "t"}, "timezone": "Europe/Paris"}
     predictions |= {"prediction": "p", "positive": ["a"], "negative": ["b"], "score": "s", "version": "v"}
     predictions |= {"decision": "d", "sample_rate": {"positive": 1, "negative": 0.1}, "complete_after": "1h"}

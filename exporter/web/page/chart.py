@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from exporter.drift.snapshot import Snapshot
-from exporter.fairness.catalogue import CATALOGUE
 from exporter.web.page.plot import Plot, plot
 from exporter.web.page.series import series
 from exporter.web.page.standing import Judgement, Level
-from exporter.web.page.wording import length, title
+from exporter.web.page.wording import definition, length, title
 
 MAX_LINES = 4
 _MAX_BANDS = 2  # more would blur into one, so then only the worst group has its band
@@ -31,7 +30,11 @@ def chart(snapshot: Snapshot, judgement: Judgement) -> Chart:
     """Of the groups that stand worst. The reference would be a line at parity."""
     verdict = judgement.verdict
     rule, table = verdict.rule, verdict.table
-    heading = title(rule.metric), CATALOGUE[rule.metric].help, judgement.standing.level
+    heading = (
+        title(rule.metric, table.has_direction),
+        definition(rule.metric, table.has_direction),
+        judgement.standing.level,
+    )
     judged = [group for group in judgement.worst_first if verdict.judged[group]]
     compared = [g for g in judged if g != verdict.reference or judgement.levels[g] > Level.WITHIN_LIMITS]
     if not (groups := compared[:MAX_LINES]):
@@ -42,7 +45,8 @@ def chart(snapshot: Snapshot, judgement: Judgement) -> Chart:
     caption = f"Each point covers {length(found.span)}"
     if verdict.reference >= 0:
         assert table.panel is not None
-        caption += f", against {table.panel.attribute.reference or 'the best-off group'}"
+        best = "the best-off group" if table.has_direction else "the highest"
+        caption += f", against {table.panel.attribute.reference or best}"
     if len(compared) > len(groups):
         caption += f". The worst {len(groups)} of {len(compared)} groups"
     bands = len(groups) if len(groups) <= _MAX_BANDS else 1

@@ -130,7 +130,7 @@ def _named(scope: Scope) -> tuple[str, Choice]:
 
 def _entries(tables: list[Table], metric: str) -> Iterator[Entry]:
     for table in tables:
-        if reading := table.readings.get(metric):
+        if table.has_direction and (reading := table.readings.get(metric)):
             reference = -1 if reading.reference is None else reading.reference[-1]
             for index, (group, found) in enumerate(zip(table.groups, numbers(table, metric, -1), strict=True)):
                 if table.panel is None or (table.panel.real[index] and index != reference):

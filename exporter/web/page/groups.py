@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.measure import Table
 from exporter.fairness.spec import Window
 from exporter.web.page.grid import Column, Figure, Grid, Row, figure, numbers
 from exporter.web.page.standing import Judgement, Level
-from exporter.web.page.wording import limits, place, title
+from exporter.web.page.wording import definition, limits, place, title
 
 # Shown beside the rules, where the model has them.
 _CONTEXT = ("favorable_rate", "accuracy", "mean_prediction", "mean_absolute_error", "predictions", "outcome_coverage")
@@ -32,9 +31,11 @@ def by_group(table: Table, judged: Sequence[Judgement], longest: Window, most: i
     """With `most`, only so many groups: the references, and those that stand worst."""
     columns = [(j.verdict.rule.metric, f"{limits(j.verdict.rule)}, {j.verdict.rule.window}", _ruled(j)) for j in judged]
     shown = {j.verdict.rule.metric for j in judged if j.verdict.rule.window == longest.name}
+    directed = table.has_direction
+    context = _CONTEXT if directed else ("selection_rate", *_CONTEXT[1:])
     columns += [
         (metric, longest.name, _figures(table, metric, -1))
-        for metric in (_CONTEXT if judged else _UNRULED + _CONTEXT)
+        for metric in (context if judged else _UNRULED + context)
         if metric in table.readings and metric not in shown
     ]
     order = list(range(len(table.groups)))
@@ -44,7 +45,7 @@ def by_group(table: Table, judged: Sequence[Judgement], longest: Window, most: i
         order.sort(key=lambda group: group not in references)
     return Grid(
         table.scope.attribute,
-        [Column(title(metric), note, CATALOGUE[metric].help) for metric, note, _ in columns],
+        [Column(title(metric, directed), note, definition(metric, directed)) for metric, note, _ in columns],
         [Row(table.groups[group], [figures[group] for *_, figures in columns]) for group in order[:most]],
     )
 

@@ -50,12 +50,17 @@ def describe(standing: Standing, now: float) -> str:
             if within
             else "No rule can be judged"
         )
-        example = f"{title(case.rule.metric).lower()} for {whom(case.scope, case.group) or 'features'}"
+        example = (
+            f"{title(case.rule.metric, case.has_direction).lower()} for {whom(case.scope, case.group) or 'features'}"
+        )
         return f"{opening}, such as {example}. {EXPLANATIONS.get(case.why, '')}".strip()
     others = checks[case.level] - 1
     noun = {Level.BREACH: "in breach", Level.SUSPECTED: "suspected", Level.WIDENING: "widening"}
     more = f" {counted(others, 'more check is', 'more checks are')} {noun.get(case.level, 'past a limit')}."
-    return f"{title(case.rule.metric)} for {whom(case.scope, case.group)} {_trouble(case, now)}" + more * bool(others)
+    return (
+        f"{title(case.rule.metric, case.has_direction)} for {whom(case.scope, case.group)} {_trouble(case, now)}"
+        + more * bool(others)
+    )
 
 
 def _trouble(case: Case, now: float) -> str:

@@ -44,6 +44,7 @@ class Case:
     excess: float = -math.inf
     why: Reason = Reason.NONE
     episode: Episode | None = None
+    has_direction: bool = True
 
     @property
     def urgency(self) -> tuple[Level, float]:
@@ -91,10 +92,12 @@ class Judgement:
         verdict, index = self.verdict, self.worst_first[0]
         rule, table = verdict.rule, verdict.table
         if not self.levels[index]:
-            return _alone(Case(Level.NOT_JUDGED, rule, table.scope, why=Reason.NO_REFERENCE))
+            why = Reason.NOT_COMPARED if table.panel and not table.panel.real.any() else Reason.NO_REFERENCE
+            return _alone(Case(Level.NOT_JUDGED, rule, table.scope, why=why, has_direction=table.has_direction))
         group, why = table.groups[index], Reason(verdict.why[index])
         value, excess = float(verdict.value[index]), float(self.excess[index])
-        case = Case(Level(self.levels[index]), rule, table.scope, group, value, excess, why, self.episodes.get(group))
+        level, episode = Level(self.levels[index]), self.episodes.get(group)
+        case = Case(level, rule, table.scope, group, value, excess, why, episode, table.has_direction)
         return Standing(case, Counter({Level(level): n for level, n in Counter(self.levels.tolist()).items() if level}))
 
 
@@ -137,7 +140,10 @@ def standings(snapshot: Snapshot, judged: dict[Scope, list[Judgement]]) -> dict[
     seen = {episode.subject for found in judged.values() for j in found for episode in j.episodes.values()}
     for episode in snapshot.breaches:
         if (subject := episode.subject) not in seen:
-            case = Case(Level.BREACH, episode.rule, subject.scope, subject.group, episode=episode)
+            directed = snapshot.spec.has_direction(subject.scope.class_)
+            case = Case(
+                Level.BREACH, episode.rule, subject.scope, subject.group, episode=episode, has_direction=directed
+            )
             parts[subject.scope].append(_alone(case))
     covered = {(verdict.rule, verdict.table.scope.attribute) for verdict in snapshot.verdicts}
     reasons = {entry.scope.attribute: entry.reason for entry in snapshot.withheld if not entry.group}

@@ -1,17 +1,44 @@
 """Names, numbers and times, as a reader wants them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from exporter.drift.rules import Rule
+from exporter.drift.snapshot import Snapshot
 from exporter.durations import DAY, HOUR, MINUTE, format_instant
 from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.metric import Count, Statistic
 from exporter.fairness.spec import Scope
 
+# For a class that is neither favorable nor unfavorable, the metrics whose own name or help text would take a side.
+_NEUTRAL = {
+    "selection_rate": ("Class rate", "Share predicted to be of the class."),
+    "favorable_rate": ("Class rate", "Share predicted to be of the class."),
+    "disparate_impact": ("Class rate ratio", "The group's class rate ÷ the reference's, by default the highest."),
+    "unfavorable_rate_ratio": ("Other classes' ratio", "The share predicted to be of another class ÷ the reference's."),
+    "demographic_parity_gap": ("Class rate gap", "The reference's class rate − the group's."),
+    "equal_opportunity_gap": ("True positive rate gap", "The reference's true positive rate − the group's."),
+    "equalized_odds_gap": ("Error rate gap", "The larger absolute gap in true or in false positive rates."),
+    "base_rate_gap": ("Base rate gap", "The reference's share of outcomes of the class − the group's."),
+    "bias_amplification": ("Gap added by the model", "The gap in predictions of the class − the gap in its outcomes."),
+}
 
-def title(name: str) -> str:
-    return name.replace("_", " ").capitalize()
+
+def title(name: str, has_direction: bool = True) -> str:
+    return name.replace("_", " ").capitalize() if has_direction or name not in _NEUTRAL else _NEUTRAL[name][0]
+
+
+def definition(metric: str, has_direction: bool = True) -> str:
+    return CATALOGUE[metric].help if has_direction or metric not in _NEUTRAL else _NEUTRAL[metric][1]
+
+
+def undirected_note(snapshot: Snapshot) -> Iterator[str]:
+    """A sentence on the classes that have no direction, if there are any."""
+    if names := sorted({t.scope.class_ for t in snapshot.tables if not snapshot.spec.has_direction(t.scope.class_)}):
+        yield (
+            f"No direction is set under classes for {', '.join(names)}. Their rates are compared with the highest, "
+            "and a lower one is neither better nor worse."
+        )
 
 
 def is_share(metric: str) -> bool:
@@ -64,6 +91,10 @@ def whom(scope: Scope, group: str) -> str:
 
 def counted(count: float, noun: str, plural: str = "") -> str:
     return f"{count:,.10g} {noun if count == 1 else plural or noun + 's'}"
+
+
+def rows_by_value(rows: Mapping[str, int]) -> str:
+    return ", ".join(f'"{value}" ({counted(number, "row")})' for value, number in rows.items())
 
 
 def length(seconds: float) -> str:
