@@ -19,9 +19,10 @@ _WITHHELD = "answered|applicable|asked|available|collected|declared|disclosed|gi
 _NON_ANSWER = re.compile(
     "|".join(
         (
-            r"n a|nan|nat|null|nil|blank|empty|undefined|unk|missing( data| value)?",
+            r"n a|nan|nat|null|nil|blank|empty|undefined|unk|xna|missing( data| value)?|free form text only",
             r"(\w+ ){0,2}(unknown|unspecified|undisclosed|unreported|unanswered|unavailable|unstated|undeclared)",
             rf"(\w+ ){{0,2}}not ({_WITHHELD}|specified|stated)( by .*)?",
+            r"(\w+ ){0,2}unable to (answer|collect|determine|obtain|provide|respond)",
             r"no (answer|data|information|response)( given| provided)?|(i )?(do not|don ?t) know",
             r"(\w+ ){0,2}(declined?|refused|withheld|opt(ed)? out)",
             r"(\w+ ){0,3}(not|don ?t (want|wish)|not (want|wish)|decline[ds]?|refuse[ds]?)( to)? "

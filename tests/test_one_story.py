@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from exporter.state.database import State
 from exporter.web.page.standing import Level, judgements, standings, together
 from tests.grafana.generated import RULES_FILE
 from tests.servers import find_program
@@ -95,8 +96,9 @@ def test_every_interface_names_the_same_breaches(sqlite, seed):
     config = random_config(rng)
     in_audit = subjects(breach for breach in sqlite.audit(config)["breaches"] if breach["ended"] is None)
 
-    just_started = sqlite.watch(config)
+    just_started = sqlite.watch(config, state=State("sqlite:///state.db", sqlite.folder))
     scrape = just_started.refresh()
+    assert scrape.value("fairness_up") == 1
     assert in_gauges(scrape) == on_page(just_started.monitor.snapshot) == in_audit
     assert_alerts_are(in_audit, scrape, sqlite.folder)
 

@@ -16,6 +16,7 @@ from exporter.web.page.headline import describe
 from exporter.web.page.rendering import render
 from exporter.web.page.standing import Level, judgements, standings, together
 from exporter.web.page.wording import (
+    caveats,
     counted,
     instant,
     length,
@@ -24,7 +25,6 @@ from exporter.web.page.wording import (
     rows_by_value,
     scope_of,
     title,
-    undirected_note,
 )
 
 
@@ -89,7 +89,7 @@ def _chapter(audit: Audit) -> Chapter:
     return Chapter(
         name=snapshot.spec.model,
         level=Level.BREACH if in_breach else standing.level,
-        sentence=" ".join(sentences),
+        sentence=" ".join([*sentences, *caveats(snapshot)]),
         basis=dict(_basis(audit)),
         breaches=grids.breach_grid(audit.breaches, snapshot.spec),
         findings=grids.finding_grid(findings, groups + columns, snapshot.spec),
@@ -123,7 +123,7 @@ def _direction(snapshot: Snapshot) -> str:
         known = [
             f"{name} is {'good' if good else 'bad'} for the person." for name, good in spec.class_is_favorable.items()
         ]
-        return " ".join(["Each class is compared with the rest.", *known, *undirected_note(snapshot)])
+        return " ".join(["Each class is compared with the rest.", *known])
     words = ("lower", "higher") if Need.REGRESSION in spec.provides else ("negative", "positive")
     return f"A {words[spec.positive_is_favorable]} prediction is good for the person."
 

@@ -12,7 +12,9 @@ from exporter.audit.records import Record, breach_records, column_records, findi
 from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.reading import EXPLANATIONS, Reason
 from exporter.values import MISSING, printable
-from exporter.web.page.wording import undirected_note
+from exporter.web.page.headline import describe
+from exporter.web.page.standing import Level, judgements, standings, together
+from exporter.web.page.wording import caveats
 
 _LOCAL_LAW_144 = ("scoring_rate", "impact_ratio", "scoring_impact_ratio")
 _GAP = 3
@@ -84,9 +86,11 @@ def _conclusions(audit: Audit) -> list[Text]:
     ]
     lines += map(_finding, sorted(finding_records(audit), key=lambda record: record["significant"]))
     lines += map(_breach, sorted(breach_records(audit), key=lambda record: not record["ended"]))
-    return lines or [
-        Text("No value is past a limit." if audit.snapshot.rules else "No rule is set, so nothing is judged.")
-    ]
+    if not lines:
+        standing = together(standings(audit.snapshot, judgements(audit.snapshot)).values())
+        passed = standing.level is Level.WITHIN_LIMITS
+        lines = [Text("No value is past a limit." if passed else printable(describe(standing, audit.snapshot.at)))]
+    return [*(Text(printable(caveat), style="yellow") for caveat in caveats(audit.snapshot)), *lines]
 
 
 def _value(record: Record) -> str:
@@ -120,6 +124,5 @@ def print_tables(audits: Sequence[Audit], console: Console) -> None:
         for record in column_records(audit):
             figures = ", ".join(f"{name} {_figure(record[name])}" for name in CATALOGUE if name in record)
             console.print(Text(f"{_place(record)}: {figures}"))
-        notes = [*_notes(groups, model), *undirected_note(audit.snapshot)]
-        for line in (*(Text(printable(note)) for note in notes), "", *_conclusions(audit), ""):
+        for line in (*(Text(printable(note)) for note in _notes(groups, model)), "", *_conclusions(audit), ""):
             console.print(line, soft_wrap=True)

@@ -14,7 +14,6 @@ from exporter.drift.rules import Rule, Verdict
 from exporter.drift.scan import Confirmation, Scan, scans
 from exporter.fairness.spec import Spec
 from exporter.tallies import TOTAL, Floats, Kind, Sheet, Tally
-from exporter.values import is_non_answer
 
 
 class End(StrEnum):
@@ -24,6 +23,7 @@ class End(StrEnum):
     RULE_CHANGED = "the rule was changed"
     RULE_REMOVED = "the rule was removed"
     REDEFINED = "the model's columns or groups changed"
+    UPGRADED = "not confirmed again after an upgrade"
 
 
 def judged_subjects(verdict: Verdict) -> Iterator[tuple[int, Subject]]:
@@ -39,18 +39,11 @@ def _rule_for(subject: Subject, rules: Sequence[Rule], spec: Spec) -> Rule | Non
     return next((rule for rule in same if rule.covers(subject.scope)), None)
 
 
-def _involves_non_answer(episode: Episode, spec: Spec) -> bool:
-    """Whether it is about, or against, a value that was a group when it was stored and is now taken as (missing)."""
-    named = next((a.named for a in spec.attributes if a.name == episode.subject.scope.attribute), frozenset())
-    parts = {*episode.subject.group.split(" & "), *episode.reference.split(" & ")}
-    return any(map(is_non_answer, parts - named))
-
-
 class Episodes:
     """The episodes during one evaluation. Those that cannot be judged are left as they are."""
 
     def __init__(self, alarms: Alarms, spec: Spec, rules: Sequence[Rule], now: float) -> None:
-        self._before, self._spec, self._now = alarms, spec, now
+        self._before, self._spec, self._rules, self._now = alarms, spec, rules, now
         self._open = {episode.subject: episode for episode in alarms.open}
         self._ended: list[Episode] = []
         self._redefined: dict[Subject, Episode] = {}  # these go on only if the new counts confirm them too
@@ -72,7 +65,9 @@ class Episodes:
         spec, known = self._spec, {(episode.subject, episode.started) for episode in self._before.open}
         ended = [episode for episode in self._ended if (episode.subject, episode.started) in known]
         gone = {subject: old for subject, old in self._redefined.items() if subject not in self._open}
-        ended += [replace(old, ended=self._now, end_reason=End.REDEFINED.value) for old in gone.values()]
+        for old in gone.values():
+            reason = End.REDEFINED if old.rule.definitions else End.UPGRADED
+            ended.append(replace(old, ended=self._now, end_reason=reason.value))
         starts = dict(known - {(episode.subject, episode.started) for episode in ended})
         still_open = [replace(e, started=starts.get(e.subject, self._now)) for e in self._open.values()]
         # By then the evidence that a recovery set aside has left the counts.
@@ -92,7 +87,7 @@ class Episodes:
             self._end(episode, End.RULE_CHANGED if moved else End.RULE_REMOVED, self._now)
         elif not episode.rule.same_limits(rule):
             self._end(episode, End.RULE_CHANGED, self._now)
-        elif not episode.rule.same_data(rule, subject.scope.attribute) or _involves_non_answer(episode, self._spec):
+        elif not episode.rule.same_data(rule, subject.scope.attribute):
             self._redefined[subject] = self._open.pop(subject)
         else:
             self._open[subject] = replace(episode, rule=rule)
@@ -131,12 +126,16 @@ class Episodes:
         def groups_in(sheet: Sheet | None) -> set[str]:
             return {sheet.cells[i].group for i in np.unique(sheet.cell[sheet.between(*retained)])} if sheet else set()
 
+        if not any(groups_in(counts.sheets[TOTAL, segment]) for segment in counts.segments):
+            # Without any rows nothing can be judged afresh, so what was open stays open.
+            for subject, episode in self._redefined.items():
+                self._open[subject] = replace(episode, rule=_rule_for(subject, self._rules, self._spec) or episode.rule)
+            return
         for subject, episode in list(self._open.items()):
             tally = Tally(Kind.OUTCOMES, subject.scope.attribute)
             if self._now >= self._lapses_at(episode) and tally not in counts.crowded:
                 present = groups_in(counts.sheets.get((tally, subject.scope.segment)))
-                others = any(groups_in(counts.sheets[TOTAL, segment]) for segment in counts.segments)
-                if others and not (subject.group in present if subject.group else present):
+                if not (subject.group in present if subject.group else present):
                     self._end(episode, End.GROUP_LEFT, self._now)
 
     def follow_estimate(self, verdict: Verdict, span: tuple[float, float], rows: Floats, *, renew: bool) -> None:

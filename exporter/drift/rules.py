@@ -23,7 +23,7 @@ class Rule:
     max: float | None = None
     class_: str = ""
     confirm: bool = True
-    # For each attribute, a digest of the config that the rule's numbers depend on. Without them, nothing has changed.
+    # For each attribute, a digest of the config that the rule's numbers depend on. Release 0.1.0 stored none.
     definitions: tuple[str, ...] = ()
 
     @property
@@ -42,7 +42,8 @@ class Rule:
         """Whether both rules cover the attribute, and read the same columns and groups for it."""
         if attribute not in self.attributes or attribute not in other.attributes:
             return False
-        return len({r.definitions[r.attributes.index(attribute)] for r in (self, other) if r.definitions}) < 2
+        mine, theirs = (dict(zip(r.attributes, r.definitions, strict=False)).get(attribute) for r in (self, other))
+        return mine == theirs
 
     def excludes(self, value: float) -> bool:
         return bool(self.past(np.array(value), np.array(value)))

@@ -18,6 +18,7 @@ MAX_UNUSABLE = 0.1
 MIN_COVERAGE_RATIO = 0.8
 SELECTIVE_TAIL = 0.001
 MIN_UNIFORM_OUTCOMES = 200
+MIN_BAD_REFUSALS = 10
 MAX_PREDICTION_SHIFT = 0.05  # in standard deviations of a regression's predictions
 
 
@@ -108,7 +109,7 @@ class Guards:
     def why_not_compared(self, reads: Reads, kind: Kind) -> Reasons:
         """The same reasons, and one that applies to comparisons alone.
 
-        If no refused person has a favorable outcome, every group's gap in opportunity is 0. A few refusals may be
+        If no refused person has a favorable outcome, every group's gap in opportunity is 0. A handful may be
         like that by chance, so a group's own rates stand, but they are no evidence that groups are treated alike.
         """
         why = self.why(reads, kind)
@@ -199,4 +200,5 @@ class Guards:
             return np.zeros((1, 1), dtype=bool)
         refused_good, refused_bad, granted_good, granted_bad = self._outcomes_by_prediction
         uniform = (refused_good * refused_bad == 0) & (refused_good + refused_bad >= MIN_UNIFORM_OUTCOMES)
-        return _with_longest(uniform & (granted_good * granted_bad > 0))
+        all_bad = (refused_good == 0) & (refused_bad >= MIN_BAD_REFUSALS)
+        return _with_longest(uniform & (granted_good * granted_bad > 0)) | all_bad[..., -1:, :]

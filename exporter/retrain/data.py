@@ -69,7 +69,10 @@ def fetch(order: Order, found: Survey) -> Parts:
     covered = rows
     if wired.spec.representative:
         covered = _covering(rows, found, max(targeted, key=lambda name: len(rows.groups[name].names)))
-    training, validation, holdout = (covered.take(labelled & part) for part in (early, ~early & ~held_out, held_out))
+    current = ~early & (rows.time >= _labelled_since(order, covered))
+    training, validation, holdout = (
+        covered.take(labelled & part) for part in (early, current & ~held_out, current & held_out)
+    )
     if retrain.data:
         used = list(dict.fromkeys([*targeted, *retrain.weights.fixed]))
         training = separate_examples(found.reader, retrain, used)
@@ -128,6 +131,19 @@ def _recent_since(order: Order, rows: Examples) -> float:
             confirmed_from = min(episode.evidence_from for episode in order.breaches)
             return max(since, min(confirmed_from, float(rows.time[-MIN_PERIOD_ROWS:][0])))
     return since
+
+
+def _labelled_since(order: Order, rows: Examples) -> float:
+    """Returns the time from which the labelled rows show the live model as it is now, for a target on outcomes.
+
+    Each label's rows are searched apart, since that is how such a target reads them.
+    """
+    if not needs_outcomes(order.wired.targets[0]):
+        return -np.inf
+    attributes = sorted({name for rule in order.wired.targets for name in rule.attributes})
+    return max(
+        last_change(as_sample(part), part.time, attributes) for part in (rows.take(rows.label == y) for y in (0, 1))
+    )
 
 
 def _check_feature(order: Order, name: str, training: Examples, holdout: Examples) -> None:

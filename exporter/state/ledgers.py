@@ -22,6 +22,7 @@ _KIND_NAMES = {
     Kind.VERSIONS: "versions",
     Kind.STRATA: "strata",
     Kind.FEATURE: "feature",
+    Kind.NON_ANSWERS: "non_answers",
 }
 _KINDS = {name: kind for kind, name in _KIND_NAMES.items()}
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Column, Connection, Double, Integer, LargeBinary, Select, Table, cast, delete, insert, select
 
 from exporter.state import tables
+from exporter.values import printable
 
 T = TypeVar("T")
 Row = Mapping[Any, Any]  # values by the name of their column
@@ -77,7 +78,7 @@ class DamagedRow:
 
     def describe(self) -> str:
         """Returns a sentence on what is lost."""
-        return _LOSSES[self.table].format(model=self.row["model"], id=self.row.get("id"), why=self.why)
+        return printable(_LOSSES[self.table].format(model=self.row["model"], id=self.row.get("id"), why=self.why))
 
     def move(self, connection: Connection, now: float) -> bool:
         """Move it to the table of damaged rows. Returns False if someone has replaced or moved it since it was read."""

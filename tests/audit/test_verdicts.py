@@ -100,3 +100,12 @@ def test_no_ratio_is_given_against_the_second_best_while_the_best_is_withheld(sq
     groups = sqlite.groups(MODEL)
     assert [(group["impact_ratio"], group["disparate_impact"]) for group in groups.values()] == [(None, None)] * 3
     assert groups["b"]["withheld"]["impact_ratio"] == "unusable_rows"
+
+
+def test_the_table_ends_by_saying_what_was_not_judged_though_the_rest_passed(sqlite):
+    yesterday = int(time.time() - DAY)
+    others = [(0, yesterday, "c", 0, 1)] * 5 + [(0, yesterday, "NA", 1, 1)] * 100
+    sqlite.create("predictions", COLUMNS, days([1], 200, time.time()) + others)
+    *_, caveat, conclusion = command(sqlite, {}).stdout.strip().splitlines()
+    assert "no group is judged against it" in caveat
+    assert "1 of 4 checks cannot be judged" in conclusion

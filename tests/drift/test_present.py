@@ -1,5 +1,7 @@
 """An alarm is about the present, whether the daemon has just started, lost its state or had its config edited."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from benchmarks.alarms.world import Traffic, configured, watch
 from exporter.drift.episodes import End
 from exporter.drift.evaluate import find_breaches
 from exporter.state.database import State
-from exporter.state.episodes import recent_episodes
+from exporter.state.episodes import recent_episodes, save_alarms
 from tests.stores import DAY, HOUR, NOW, merged
 
 COLUMNS = {"id": "int", "ts": "int", "g": "text", "h": "text", "v": "text", "pred": "int", "label": "int"}
@@ -118,3 +120,22 @@ def test_all_looks_at_once_give_the_episodes_of_one_look_at_a_time(seed):
 
     assert story(find_breaches(counts, model.spec, model.rules, now, now)) == story([*one_by_one, *alarms.open])
     assert one_by_one
+
+
+@pytest.mark.parametrize(
+    ("rows", "end_reason"),
+    [(days(range(20), 30), ""), (days(range(12, 20), 30) + days(range(12), 100), End.UPGRADED), ([], "")],
+    ids=["still unfair", "fair since", "no rows"],
+)
+def test_a_breach_that_the_first_release_stored_is_judged_afresh(sqlite, state, rows, end_reason):
+    sqlite.create("predictions", COLUMNS, days(range(20), 30))
+    earlier = sqlite.watch(MODEL)
+    earlier.refresh()
+    [episode] = earlier.monitor.alarms.open
+    rule = replace(episode.rule, definitions=())
+    stored = replace(episode, rule=rule, evidence_until=NOW - HOUR / 2)
+    save_alarms(state, "m", replace(earlier.monitor.alarms, open=(stored,), rules=(rule,)), [])
+    sqlite.execute("DELETE FROM predictions")
+    sqlite.insert("predictions", rows)
+    assert breach(sqlite.watch(MODEL, NOW + 60, state).refresh()) == (not end_reason)
+    assert [(found.started, found.end_reason) for found in episodes_by_g(state)] == [(NOW, end_reason)]

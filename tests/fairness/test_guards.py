@@ -99,8 +99,10 @@ def test_outcomes_of_approved_people_alone_never_give_a_gap():
 @pytest.mark.parametrize("approved", [(10, 60, 0), (0, 60, 0)])
 def test_a_few_refusals_that_are_all_stored_as_bad_give_no_gap_of_zero(favorable, approved):
     found = readings({"a": [(3, 0, 0), approved], "b": [(40, 0, 0), approved]}, favorable=favorable)
-    for metric in ("equal_opportunity_gap", "accuracy_gap"):
+    for metric in ("equal_opportunity_gap", "accuracy_gap", "accuracy"):
         assert why(found, metric) == [Reason.OUTCOMES_FOLLOW_PREDICTIONS] * 2
+    handful = readings({"a": [(1, 0, 0), approved], "b": [(2, 0, 0), approved]}, favorable=favorable)
+    assert why(handful) == [Reason.OUTCOMES_FOLLOW_PREDICTIONS] * 2
     assert why(found, "disparate_impact") == [Reason.NONE] * 2
 
 

@@ -109,3 +109,16 @@ def test_history_takes_the_place_of_a_window_that_yields_too_few_rows(sqlite, pe
     log(sqlite, applicants(*periods))
     parts = parts_of(order_for(sqlite, {"retrain": {"history": "400d", "max_rows": max_rows}}))
     assert parts.recent_holdout.time.tolist() == parts.holdout.time.tolist()
+
+
+@pytest.mark.parametrize("unfair_now", [False, True])
+def test_a_target_on_outcomes_is_judged_on_the_labelled_rows_since_the_last_change(sqlite, unfair_now):
+    rows = applicants((30, 30_000, 0))
+    for row in rows:
+        unfair = (row["ts"] > NOW - 3 * DAY) == unfair_now
+        row["pred"] = int(row["x"] - 0.6 * (unfair and row["g"] == "b") > 0)
+    log(sqlite, rows)
+    outcome = train(order_for(sqlite, {"rules": [{"metric": "equal_opportunity_gap", "max": 0.1}]}))
+    rates = pd.DataFrame(rows).query(f"ts > {NOW - 3 * DAY} and label == 1").groupby("g").pred.mean()
+    assert outcome.details["live"]["equal_opportunity_gap"] == pytest.approx(rates.max() - rates.min(), abs=0.05)
+    assert outcome.status == ("accepted" if unfair_now else "rejected"), outcome.reason

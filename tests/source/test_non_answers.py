@@ -11,7 +11,8 @@ NON_ANSWERS = (
     "Prefer not to say|prefer_not_to_answer|I don\u2019t wish to answer|I do not want to disclose|Declined|"
     "Sex Not Available|not available|Not applicable|N/A|n.a.|#N/A|<NA>|nan|NaN|NULL|(null)|\\N|?|-|Unknown|"
     "Information not provided by applicant in mail, Internet, or telephone application|Patient refused|"
-    "Not Specified|undisclosed|Don't know|No answer|Choose not to disclose|Race unknown|Decline to self-identify"
+    "Not Specified|undisclosed|Don't know|No answer|Choose not to disclose|Race unknown|Decline to self-identify|"
+    "Unable to obtain|XNA|Free Form Text Only"
 )
 ANSWERS = "NA|None|No|Other|Non-binary|Not Hispanic or Latino|Not disabled|Nana|No religion|Namibia|U|0|-1|Not married"
 

@@ -8,12 +8,15 @@ import numpy as np
 import pytest
 
 from exporter.config.model import Model
+from exporter.counts.counts import Counts
+from exporter.counts.ledger import Ledger
 from exporter.drift.alarms import Alarms, Episode, Signal, Subject
 from exporter.drift.rules import Rule
 from exporter.fairness.spec import Scope
 from exporter.source.layout import fingerprint
 from exporter.state import alarm_format, ledgers
 from exporter.state.jobs import Status, Trigger
+from exporter.tallies import Cell, Kind, Sheet, Tally
 from tests.release.frozen import stored_rows
 
 SCOPE = Scope(attribute="sex", segment="acme", class_="fast", feature="area")
@@ -104,3 +107,12 @@ def test_the_fingerprint_of_a_model_with_every_key_stays_the_same():
     assert (
         fingerprint(Model.model_validate(model)) == "fa3d395ca06e924a8d08ebeeab1191e2148ae5ea3dd1033b53572fd0a3a98b48"
     )
+
+
+def test_counts_of_every_kind_are_read_back():
+    sheet = Sheet((Cell("a", "n/a"),), np.array([3]), np.array([0], dtype=np.int32), np.array([[7.0]]))
+    ledger = Ledger(Counts(3600, {(Tally(kind, "g"), ""): sheet for kind in Kind}), first=3)
+    read = ledgers.decode(ledgers.encode(ledger)).counts.sheets
+    assert {key: found.rows_by_cell() for key, found in read.items()} == {
+        key: {Cell("a", "n/a"): 7} for key in ledger.counts.sheets
+    }

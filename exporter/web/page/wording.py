@@ -9,6 +9,7 @@ from exporter.durations import DAY, HOUR, MINUTE, format_instant
 from exporter.fairness.catalogue import CATALOGUE
 from exporter.fairness.metric import Count, Statistic
 from exporter.fairness.spec import Scope
+from exporter.values import AMBIGUOUS_GROUP
 
 # For a class that is neither favorable nor unfavorable, the metrics whose own name or help text would take a side.
 _NEUTRAL = {
@@ -32,13 +33,20 @@ def definition(metric: str, has_direction: bool = True) -> str:
     return CATALOGUE[metric].help if has_direction or metric not in _NEUTRAL else _NEUTRAL[metric][1]
 
 
-def undirected_note(snapshot: Snapshot) -> Iterator[str]:
-    """A sentence on the classes that have no direction, if there are any."""
-    if names := sorted({t.scope.class_ for t in snapshot.tables if not snapshot.spec.has_direction(t.scope.class_)}):
+def caveats(snapshot: Snapshot) -> Iterator[str]:
+    """Sentences on what the config leaves open: classes without a direction, and a group that may be a non-answer."""
+    if names := sorted({t.scope.class_ for t in snapshot.tables if not t.has_direction}):
         yield (
             f"No direction is set under classes for {', '.join(names)}. Their rates are compared with the highest, "
             "and a lower one is neither better nor worse."
         )
+    for attribute in snapshot.spec.attributes:
+        present = any(t.scope.attribute == attribute.name and AMBIGUOUS_GROUP in t.groups for t in snapshot.tables)
+        if present and not attribute.reference and AMBIGUOUS_GROUP not in attribute.named:
+            yield (
+                f'In {attribute.name}, "{AMBIGUOUS_GROUP}" may mean no answer, so no group is judged against it. '
+                "If it is a real group, give its full name with map."
+            )
 
 
 def is_share(metric: str) -> bool:
