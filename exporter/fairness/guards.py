@@ -201,4 +201,5 @@ class Guards:
         refused_good, refused_bad, granted_good, granted_bad = self._outcomes_by_prediction
         uniform = (refused_good * refused_bad == 0) & (refused_good + refused_bad >= MIN_UNIFORM_OUTCOMES)
         all_bad = (refused_good == 0) & (refused_bad >= MIN_BAD_REFUSALS)
-        return _with_longest(uniform & (granted_good * granted_bad > 0)) | all_bad[..., -1:, :]
+        follow: Bools = _with_longest(uniform & (granted_good * granted_bad > 0)) | all_bad[..., -1:, :]
+        return follow
