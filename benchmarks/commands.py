@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.log import DAY, SERVER_SETTINGS, Log, model
 from benchmarks.measuring import COMMAND, peak_megabytes, row, run, timed
-from exporter.durations import format_instant
+from exporter.core.durations import format_instant
 from tests.servers import Exporter, Postgres
 
 SHAPES = {

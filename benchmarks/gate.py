@@ -21,10 +21,10 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from exporter.config.load import parse_config
-from exporter.retrain.order import Order
-from exporter.retrain.trainer import train
+from exporter.config.resolve import resolve_models
+from exporter.retrain.request import JobRequest
+from exporter.retrain.trainer.train import train
 from exporter.state.jobs import Job, Trigger
-from exporter.wiring import wire_all
 
 NOW, DAY = 1_780_000_000, 86_400
 DAYS, DELAY, DRIFT_DAYS = 40, 10, 8
@@ -108,7 +108,9 @@ def run_job(log, delayed, folder):
         "retrain": {"features": ["income", "debt", {"area": {"categorical": True}}], "history": f"{DAYS}d"},
     }
     config = parse_config({"sources": {"log": {"url": "sqlite:///log.db"}}, "models": {"m": model}}, folder)
-    outcome = train(Order(Job(id="1", model="m", trigger=Trigger.COMMAND, created=NOW), config, wire_all(config)["m"]))
+    outcome = train(
+        JobRequest(Job(id="1", model="m", trigger=Trigger.COMMAND, created=NOW), config, resolve_models(config)["m"])
+    )
     if outcome.artifact is None:
         return outcome.reason, None
     card = json.loads(Path(outcome.artifact).with_suffix(".json").read_text())

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from exporter.config.load import parse_config
-from exporter.monitor import Monitor
-from exporter.source.database import open_sources
-from exporter.state.database import State
-from exporter.web.board import Board
-from exporter.wiring import wire_all
+from exporter.config.resolve import resolve_models
+from exporter.daemon.monitor import Monitor
+from exporter.daemon.publisher import Publisher
+from exporter.source.connection import open_sources
+from exporter.state.database import StateDatabase
 
 COMMAND = (sys.executable, "-m", "exporter")
 
@@ -58,18 +58,18 @@ class Watched:
 
     def __init__(self, url: str, model: dict, folder: Path, now: float) -> None:
         config = parse_config({"sources": {"log": {"url": url}}, "models": {"m": model}}, folder)
-        self.now, self.board = now, Board()
+        self.now, self.publisher = now, Publisher()
         self.database = open_sources(config)["m"]
-        state = State(config.state.get_secret_value(), folder)
+        state = StateDatabase(config.state.get_secret_value(), folder)
         self.monitor = Monitor(
-            wire_all(config)["m"], self.database, self.board, config.interval, state, lambda: self.now
+            resolve_models(config)["m"], self.database, self.publisher, config.interval, state, lambda: self.now
         )
         self.monitor.restore()
 
     def refresh(self, now: float) -> float:
         """The seconds of a whole refresh: queries, statistics, saving and rendering."""
         self.now = now
-        seconds = timed(lambda: (self.monitor.refresh(), self.board.exposition()))
+        seconds = timed(lambda: (self.monitor.refresh(), self.publisher.exposition()))
         if self.monitor.health.error:
             raise RuntimeError(self.monitor.health.error)
         return seconds

@@ -12,7 +12,7 @@ from tests.servers import Exporter, Postgres
 # Refreshes a minute apart on a fast clock, in a process that has imported all that the daemon does.
 _LONG_RUN = """
 import os, pathlib, sys
-import exporter.daemon
+import exporter.daemon.service
 from benchmarks.log import Log, model
 from benchmarks.measuring import Watched, peak_megabytes
 
@@ -46,8 +46,8 @@ def main(*sizes: int) -> None:
             row(f"{rows:,} rows", daemon_peak(log, folder / "two", {"m": model()}))
             row(f"{rows:,} rows, six attributes", daemon_peak(log, folder / "six", {"m": model(**SIX_ATTRIBUTES)}))
         log = Log(server.create_database(), 1_000_000, time.time() - 2500 * 60, minutes_to_come=2500).build()
-        readings = run(sys.executable, "-c", _LONG_RUN, log.url, log.end, name).output.split()
-        row("1,000,000 rows, every 500 of 2,500 refreshes", ", ".join(readings))
+        results = run(sys.executable, "-c", _LONG_RUN, log.url, log.end, name).output.split()
+        row("1,000,000 rows, every 500 of 2,500 refreshes", ", ".join(results))
 
 
 if __name__ == "__main__":

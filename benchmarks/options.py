@@ -9,9 +9,9 @@ from statistics import mean
 
 from benchmarks.log import DAY, SERVER_SETTINGS, Log, model
 from benchmarks.measuring import Watched, row, timed
-from exporter.counts.profile import profile_every
-from exporter.durations import format_instant
-from exporter.source.database import Session
+from exporter.core.durations import format_instant
+from exporter.source.connection import Session
+from exporter.source.features import feature_interval
 from tests.servers import Postgres
 
 
@@ -60,9 +60,9 @@ def main(rows: int = 10_000_000) -> None:
             one.refresh(start)
             loads[name] = clock.seconds
             # Features and the baseline are counted once in many refreshes, so each bears a share of that.
-            bare = replace(one.monitor.ledger, counts=replace(one.monitor.ledger.counts, profile=None))
-            share = 60 / profile_every(one.monitor.wired.model)
-            slow[name] = share * timed(lambda one=one, bare=bare: one.monitor._profiled(bare, start))
+            bare = replace(one.monitor.count_cache, counts=replace(one.monitor.count_cache.counts, feature_counts=None))
+            share = 60 / feature_interval(one.monitor.resolved.model)
+            slow[name] = share * timed(lambda one=one, bare=bare: one.monitor._with_feature_counts(bare, start))
         costs = {name: [] for name in watched}
         for minute in range(1, 61):
             log.arrive(start + 60 * minute)

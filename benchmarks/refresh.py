@@ -9,7 +9,7 @@ from statistics import mean
 
 from benchmarks.log import DAY, SERVER_SETTINGS, Log, model
 from benchmarks.measuring import Watched, peak_megabytes, row, timed
-from exporter.tallies import CONFLICT, UNKNOWN, Kind, Tally
+from exporter.core.counts import CONFLICT, UNKNOWN, Aggregation, AggregationKind
 from tests.servers import Exporter, Postgres, wait_until
 
 _LATEST = "(SELECT DISTINCT ON (prediction_id) * FROM outcomes ORDER BY prediction_id, loaded_at DESC) outcomes"
@@ -39,11 +39,18 @@ def best_query(log: Log) -> float:
 
 
 def is_exact(log: Log, watched: Watched) -> bool:
-    resolved = _LATEST if watched.monitor.wired.model.outcomes.inserted_at else _UNORDERED
+    resolved = _LATEST if watched.monitor.resolved.model.outcomes.inserted_at else _UNORDERED
     full = log.execute("SET work_mem = '1GB'", counting(log, "floor(date_part('epoch', created_at) / 3600)", resolved))
     truth = Counter({(b, f"{race} & {sex}", p, UNKNOWN if y is None else y): n for b, race, sex, p, y, n in full})
-    sheet = watched.monitor.ledger.counts.sheets[Tally(Kind.OUTCOMES, "race & sex"), ""]
-    entries = zip(sheet.bucket.tolist(), (sheet.cells[i] for i in sheet.cell), sheet.values[:, 0].tolist(), strict=True)
+    bucket_counts = watched.monitor.count_cache.counts.by_aggregation[
+        Aggregation(AggregationKind.OUTCOMES, "race & sex"), ""
+    ]
+    entries = zip(
+        bucket_counts.bucket.tolist(),
+        (bucket_counts.cells[i] for i in bucket_counts.cell),
+        bucket_counts.values[:, 0].tolist(),
+        strict=True,
+    )
     return truth == Counter({(b, cell.group, cell.prediction, cell.outcome): n for b, cell, n in entries})
 
 
@@ -51,7 +58,11 @@ def restart(log: Log, watched: Watched, folder: Path) -> tuple[float, float]:
     """Seconds from starting the daemon to a scrape that shows a row written while it was down, and its memory."""
     watched.refresh(time.time())
     watched.monitor.retire()
-    total = sum(s.values[:, 0].sum() for key, s in watched.monitor.ledger.counts.sheets.items() if not key[0].attribute)
+    total = sum(
+        s.values[:, 0].sum()
+        for key, s in watched.monitor.count_cache.counts.by_aggregation.items()
+        if not key[0].attribute
+    )
     log.execute("INSERT INTO predictions (id, created_at, approved) VALUES ('0', now(), true)")
     daemon = Exporter("run", "-c", log.config(folder, {"m": model()}))
     began = time.perf_counter()

@@ -26,11 +26,11 @@ from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
 from exporter.config.load import parse_config
+from exporter.config.resolve import resolve_models
 from exporter.retrain import weights
-from exporter.retrain.learner import Learner, frame, preparation
-from exporter.retrain.tuning import Tuner
-from exporter.source.training import Examples, Groups
-from exporter.wiring import wire_all
+from exporter.retrain.trainer.learner import Learner, frame, preparation
+from exporter.retrain.trainer.tuning import Tuner
+from exporter.source.training_rows import RowGroups, TrainingRows
 
 NUMBERS = ["age", "education_years", "capital_gain", "capital_loss", "hours_per_week"]
 FEATURES = [*NUMBERS, "workclass", "marital_status", "occupation", "relationship", "country"]
@@ -62,7 +62,7 @@ def config(attribute):
 def examples(adult):
     features = {name: adult[name].to_numpy(float if name in NUMBERS else object) for name in FEATURES}
     label, ones = (adult["income"] == ">50K").to_numpy(np.int64), np.ones(len(adult))
-    return Examples(features, {"sex": Groups.of(adult["sex"].str.lower())}, label, label, ones, ones)
+    return TrainingRows(features, {"sex": RowGroups.of(adult["sex"].str.lower())}, label, label, ones, ones)
 
 
 def quality(predictions, rows):
@@ -71,14 +71,14 @@ def quality(predictions, rows):
     return rates.min() / rates.max(), (predictions == rows.label).mean()
 
 
-def one_split(rows, make, seed, wired):
+def one_split(rows, make, seed, resolved):
     """Both sides are timed from the raw columns to a fitted model, and use a threshold of 0.5."""
-    order = np.random.default_rng(seed).permutation(len(rows))
-    training, validation, holdout = map(rows.take, np.split(order, [len(rows) * 3 // 5, len(rows) * 4 // 5]))
+    request = np.random.default_rng(seed).permutation(len(rows))
+    training, validation, holdout = map(rows.take, np.split(request, [len(rows) * 3 // 5, len(rows) * 4 // 5]))
 
     began = time.perf_counter()
     learner = Learner("estimator", make(), training, validation, threshold=0.5)
-    tuner = Tuner(learner, wired.spec, wired.targets, {("sex", "female")}, None)
+    tuner = Tuner(learner, resolved.spec, resolved.targets, {("sex", "female")}, None)
     fits = {"tuned": tuner.tune().fit}
     ours = time.perf_counter() - began
 
@@ -97,9 +97,11 @@ def one_split(rows, make, seed, wired):
 
 
 def compare(rows):
-    wired = wire_all(parse_config(YAML(typ="safe").load(config("sex")), Path()))["adult"]
+    resolved = resolve_models(parse_config(YAML(typ="safe").load(config("sex")), Path()))["adult"]
     for name, make in ESTIMATORS.items():
-        results, ours, theirs, fits = zip(*(one_split(rows, make, seed, wired) for seed in range(SPLITS)), strict=True)
+        results, ours, theirs, fits = zip(
+            *(one_split(rows, make, seed, resolved) for seed in range(SPLITS)), strict=True
+        )
         print(f"{name}: held-out disparate impact, mean (each split), and mean accuracy")
         for method in results[0]:
             impact, accuracy = np.array([result[method] for result in results]).T
@@ -110,8 +112,8 @@ def compare(rows):
 
 def whole_jobs(adult, rows):
     """The live model is an unweighted logistic regression, fitted to a fifth of the rows. The rest are its log."""
-    order = np.random.default_rng(0).permutation(len(rows))
-    past, logged = np.split(order, [len(rows) // 5])
+    request = np.random.default_rng(0).permutation(len(rows))
+    past, logged = np.split(request, [len(rows) // 5])
     live = make_pipeline(preparation(rows, ()), ESTIMATORS["logistic"]()).fit(frame(rows.take(past)), rows.label[past])
     log = adult.iloc[logged].assign(
         predicted=live.predict(frame(rows.take(logged))), at=int(time.time()) - 30 * np.arange(len(logged), 0, -1)

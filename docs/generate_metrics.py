@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from exporter.fairness.catalogue import SECTIONS
-from exporter.fairness.measure import UNUSABLE_REASONS
-from exporter.fairness.metric import Metric
-from exporter.fairness.reading import EXPLANATIONS
-from exporter.web.gauges import HELP, METRIC_GAUGES, PREFIX
+from exporter.metrics.catalogue import SECTIONS
+from exporter.metrics.measure import UNUSABLE_REASONS
+from exporter.metrics.metric_kinds import Metric
+from exporter.metrics.results import EXPLANATIONS
+from exporter.prometheus.gauges import HELP, METRIC_GAUGES, PREFIX
 
 PAGE = Path(__file__).with_name("metrics.md")
 MARK = "<!-- The rest is generated: python -m docs.generate_metrics -->\n"

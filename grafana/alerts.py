@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from exporter.fairness.reading import Reason
-from exporter.values import MISSING
+from exporter.core.values import MISSING
+from exporter.metrics.results import Reason
 
 from .phrases import DURATION, GROUP, JOB, METRIC, NAME, NOW, PERCENT, WHERE, WHO, WHY, if_known
 from .promql import RULE, SUBJECT, any_of, overdue

@@ -1,6 +1,6 @@
 """Where bias comes from: a row for each of its six sources."""
 
-from exporter.fairness.bias import FEEDBACK, MEASURED
+from exporter.report.bias_sources import FEEDBACK, MEASURED
 
 from .board import CHOOSE_MODEL, Row, dashboard
 from .loops import loop_signals

@@ -1,6 +1,6 @@
 """The exporter's health, and the quality of the data."""
 
-from exporter.values import MISSING
+from exporter.core.values import MISSING
 
 from .board import Row, dashboard
 from .panels import Json, Words, chart, stat, timeline

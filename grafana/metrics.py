@@ -1,10 +1,10 @@
 """A chart for any entry of the metric catalogue."""
 
-from exporter.fairness.catalogue import CATALOGUE
-from exporter.fairness.metric import Comparison, Count, Metric
-from exporter.fairness.spec import Need
-from exporter.fairness.spread import SpreadMetric
-from exporter.web.page.wording import is_share, title
+from exporter.metrics.catalogue import CATALOGUE
+from exporter.metrics.distributions import DistributionMetric
+from exporter.metrics.metric_kinds import Comparison, Count, Metric
+from exporter.metrics.spec import Requirement
+from exporter.report.wording import is_share, title
 
 from .board import ATTRIBUTE, MODEL, SEGMENT, WINDOW
 from .panels import WITHHELD, Json, chart
@@ -16,7 +16,7 @@ def _what_is_bad(metric: Metric) -> str:
         return "A sudden fall is bad: data has probably stopped arriving."
     if metric.worse is None:
         return "One group moving away from the others is a bad sign."
-    if isinstance(metric, Comparison | SpreadMetric):
+    if isinstance(metric, Comparison | DistributionMetric):
         return f"{metric.worse.capitalize()} is worse."
     return f"It is bad when one group is much {metric.worse} than the others."
 
@@ -31,11 +31,11 @@ def metric_chart(name: str, *, hint: str = "", width: int = 8) -> Json:
     """Every group of the chosen attribute, with the limit if a rule on the chosen window sets one."""
     metric = CATALOGUE[name]
     # Features by themselves have no attribute, and belong beside whichever one is chosen.
-    if isinstance(metric, SpreadMetric):
+    if isinstance(metric, DistributionMetric):
         labels, scope = "attribute, feature", [MODEL, SEGMENT, WINDOW]
         lines = f"{gauge(name, labels, *scope, ATTRIBUTE)} or " + gauge(name, labels, *scope, 'attribute=""')
     else:
-        labels = "group, class" if Need.BINARY in metric.needs else "group"
+        labels = "group, class" if Requirement.BINARY in metric.needs else "group"
         lines = gauge(name, labels, MODEL, SEGMENT, WINDOW, ATTRIBUTE)
     queries = {
         " ".join(f"{{{{{label}}}}}" for label in labels.split(", ")): lines,

@@ -1,7 +1,7 @@
 """One model, by group."""
 
-from exporter.fairness.catalogue import CATALOGUE, SECTIONS
-from exporter.fairness.spread import SpreadMetric
+from exporter.metrics.catalogue import CATALOGUE, SECTIONS
+from exporter.metrics.distributions import DistributionMetric
 
 from .bias import SHOWN
 from .board import ATTRIBUTE, CHOOSE_MODEL, CLASS, MODEL, SEGMENT, Row, dashboard, variable
@@ -15,7 +15,7 @@ _RULE = (MODEL, ATTRIBUTE, _METRIC, 'window="$rule_window"', CLASS)
 
 
 def _choose_rule() -> list[Json]:
-    ungrouped = any_of(name for name, metric in CATALOGUE.items() if isinstance(metric, SpreadMetric))
+    ungrouped = any_of(name for name, metric in CATALOGUE.items() if isinstance(metric, DistributionMetric))
     limits = select("limit", MODEL, ATTRIBUTE, _METRIC)
     groups = variable("group", "Group", select("rule_value", *_RULE, SEGMENT), several=True)
     return [

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from exporter.web.report import MAX_QUIET, QUIET_BUCKETS
+from exporter.alarms.health import MAX_QUIET, QUIET_BUCKETS
 
 # `segment`, `class` and `feature` exist only on some models. Grouping by an absent label is harmless.
 RULE = "segment, class, feature, metric, window, attribute"

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from exporter.fairness.reading import EXPLANATIONS, Reason
+from exporter.metrics.results import EXPLANATIONS, Reason
 
 from .panels import GREY, WITHHELD, Json, Words, as_words, table
 from .promql import EVERY_MODEL, RULE, SUBJECT, any_of, gauge, overdue

@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 
 from sqlalchemy import NullPool, create_engine
 
-from exporter.audit.period import Period, audit
-from exporter.audit.records import report
+from exporter.analysis.audit import Period, audit
 from exporter.config.load import parse_config
-from exporter.monitor import Monitor
-from exporter.source.database import open_sources
+from exporter.config.resolve import resolve_models
+from exporter.daemon.monitor import Monitor
+from exporter.daemon.publisher import Publisher
+from exporter.report.audit_records import report
+from exporter.source.connection import open_sources
 from exporter.source.urls import parse_url
-from exporter.web.board import Board
-from exporter.wiring import wire_all
 from tests.servers.command import Scrape
 
 ENGINES = ("sqlite", "postgres", "mariadb", "duckdb", "trino")
@@ -118,7 +118,7 @@ class Store:
     def open(self, changes=None, **top):
         config = parse_config(self.document(changes, **top), self.folder)
         self._opened.append(open_sources(config)["m"])
-        return wire_all(config)["m"], self._opened[-1]
+        return resolve_models(config)["m"], self._opened[-1]
 
     def audit(self, changes=None, period=None, now=NOW, segment=None):
         """What `audit --format json` prints."""
@@ -134,13 +134,13 @@ class Store:
 class Watch:
     """A monitor on a clock that the test moves."""
 
-    def __init__(self, wired, database, now, state):
-        self.now, self.board = now, Board()
-        self.monitor = Monitor(wired, database, self.board, 60, state, lambda: self.now)
+    def __init__(self, resolved, database, now, state):
+        self.now, self.publisher = now, Publisher()
+        self.monitor = Monitor(resolved, database, self.publisher, 60, state, lambda: self.now)
         self.monitor.restore()
 
     def scrape(self):
-        return Scrape(self.board.exposition().decode())
+        return Scrape(self.publisher.exposition().decode())
 
     def refresh(self, after=0):
         self.now += after

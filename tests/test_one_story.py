@@ -6,8 +6,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from exporter.state.database import State
-from exporter.web.page.standing import Level, judgements, standings, together
+from exporter.report.status import Status, combine, rule_statuses, summaries_by_scope
+from exporter.state.database import StateDatabase
 from tests.grafana.generated import RULES_FILE
 from tests.servers import find_program
 from tests.stores import HOUR, NOW
@@ -60,15 +60,15 @@ def in_gauges(scrape):
     return subjects(sample.labels for sample in scrape.select("fairness_breach") if sample.value)
 
 
-def on_page(snapshot):
-    judged = judgements(snapshot)
+def on_page(evaluation):
+    judged = rule_statuses(evaluation)
     marked = {
         (j.verdict.rule.metric, j.verdict.rule.window, scope.attribute, scope.segment, j.verdict.table.groups[group])
         for scope, found in judged.items()
         for j in found
-        for group in np.flatnonzero(j.levels == Level.BREACH)
+        for group in np.flatnonzero(j.levels == Status.BREACH)
     }
-    assert (together(standings(snapshot, judged).values()).level is Level.BREACH) == bool(marked)
+    assert (combine(summaries_by_scope(evaluation, judged).values()).level is Status.BREACH) == bool(marked)
     return marked
 
 
@@ -96,10 +96,10 @@ def test_every_interface_names_the_same_breaches(sqlite, seed):
     config = random_config(rng)
     in_audit = subjects(breach for breach in sqlite.audit(config)["breaches"] if breach["ended"] is None)
 
-    just_started = sqlite.watch(config, state=State("sqlite:///state.db", sqlite.folder))
+    just_started = sqlite.watch(config, state=StateDatabase("sqlite:///state.db", sqlite.folder))
     scrape = just_started.refresh()
     assert scrape.value("fairness_up") == 1
-    assert in_gauges(scrape) == on_page(just_started.monitor.snapshot) == in_audit
+    assert in_gauges(scrape) == on_page(just_started.monitor.evaluation) == in_audit
     assert_alerts_are(in_audit, scrape, sqlite.folder)
 
     # On every fourth log it looks hourly, and on the others it is down for hours at a time.

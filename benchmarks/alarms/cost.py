@@ -9,19 +9,18 @@ from numpy.random import Generator
 
 from benchmarks.alarms.report import Section
 from benchmarks.alarms.world import OUTCOMES, configured, counts_of, group_name
-from exporter.counts.counts import Counts
-from exporter.drift.alarms import Alarms
-from exporter.drift.evaluate import evaluate
-from exporter.tallies import Cell
-from exporter.wiring import Wired
+from exporter.alarms.episodes import Alarms
+from exporter.alarms.evaluation import evaluate
+from exporter.config.resolve import ResolvedModel
+from exporter.core.counts import Cell, Counts
 
 # Groups, days in the longest window, and segments.
 SHAPES = [(2, 30, 1), (100, 30, 1), (10, 365, 1), (100, 365, 1), (5, 30, 40)]
 
 
-def large(rng: Generator, groups: int, days: int, segments: int) -> tuple[Counts, Wired]:
+def large(rng: Generator, groups: int, days: int, segments: int) -> tuple[Counts, ResolvedModel]:
     """With the default rules, of which every other group breaches all three."""
-    sheets = {}
+    by_aggregation = {}
     for segment in range(segments):
         cells = {
             Cell(group_name(g), "", p, o): rng.poisson(
@@ -30,11 +29,13 @@ def large(rng: Generator, groups: int, days: int, segments: int) -> tuple[Counts
             for g, p, o in np.ndindex(groups, 2, 2)
         }
         counts = counts_of(cells, segment=f"s{segment}")
-        sheets |= counts.sheets
-    return replace(counts, sheets=sheets), configured(outcomes=OUTCOMES, windows=["1d", "7d", f"{days}d"])
+        by_aggregation |= counts.by_aggregation
+    return replace(counts, by_aggregation=by_aggregation), configured(
+        outcomes=OUTCOMES, windows=["1d", "7d", f"{days}d"]
+    )
 
 
-def step(counts: Counts, model: Wired, alarms: Alarms) -> Alarms:
+def step(counts: Counts, model: ResolvedModel, alarms: Alarms) -> Alarms:
     return evaluate(counts, model.spec, model.rules, alarms, counts.closed * counts.width)[1]
 
 
@@ -42,7 +43,7 @@ def one_look_behind(alarms: Alarms, counts: Counts) -> Alarms:
     return replace(alarms, scanned=alarms.scanned - counts.width)
 
 
-def peak_megabytes(counts: Counts, model: Wired, alarms: Alarms) -> float:
+def peak_megabytes(counts: Counts, model: ResolvedModel, alarms: Alarms) -> float:
     tracemalloc.start()
     try:
         step(counts, model, alarms)
@@ -51,7 +52,7 @@ def peak_megabytes(counts: Counts, model: Wired, alarms: Alarms) -> float:
         tracemalloc.stop()
 
 
-def _cpu_seconds(counts: Counts, model: Wired, alarms: Alarms) -> float:
+def _cpu_seconds(counts: Counts, model: ResolvedModel, alarms: Alarms) -> float:
     began = time.process_time()
     step(counts, model, alarms)
     return time.process_time() - began

@@ -8,10 +8,9 @@ from numpy.random import Generator
 from benchmarks.alarms.looks import episodes_during, first_breach, view_of_spans
 from benchmarks.alarms.report import Section, runs, share
 from benchmarks.alarms.world import MONTH, Traffic, configured, counts_of, draw, favorable_rates, yes_no
-from exporter.counts.counts import Counts
-from exporter.drift.episodes import End
-from exporter.fairness.catalogue import CATALOGUE
-from exporter.tallies import Floats
+from exporter.alarms.episodes import EndReason
+from exporter.core.counts import Counts, Floats
+from exporter.metrics.catalogue import CATALOGUE
 
 MODEL = configured()
 WATCHED = np.arange(MONTH + 1, 2 * MONTH + 1)
@@ -107,7 +106,7 @@ def episode_ends(rng: Generator, traffic: Traffic) -> tuple[int, int, float]:
     began, recovered = MONTH, MONTH + 240
     counts = history(rng, traffic, (began, 0.95), (recovered - began, 0.5), (240, 0.95))
     episodes = episodes_during(counts, MODEL, range(began + 1, counts.closed + 1))
-    ends = [episode.ended / counts.width for episode in episodes if episode.end_reason == End.CLEARED]
+    ends = [episode.ended / counts.width for episode in episodes if episode.end_reason == EndReason.CLEARED]
     still_open = sum(episode.ended is None for episode in episodes)
     delay = np.inf if still_open or not ends else ends[-1] - recovered
     return len(ends) + still_open, sum(look <= recovered for look in ends), delay

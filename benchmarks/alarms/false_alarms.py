@@ -10,10 +10,9 @@ from numpy.random import Generator
 from benchmarks.alarms.looks import first_breach
 from benchmarks.alarms.report import Section, runs, share
 from benchmarks.alarms.world import MONTH, Traffic, configured, counts_of, draw, favorable_rates, yes_no
-from exporter.counts.counts import Counts
-from exporter.durations import DAY
-from exporter.tallies import POSITIVE
-from exporter.wiring import Wired
+from exporter.config.resolve import ResolvedModel
+from exporter.core.counts import POSITIVE, Counts
+from exporter.core.durations import DAY
 
 GRID = [Traffic(*values) for values in product((2, 5, 10), (0.02, 0.1, 0.4), (200, 2000, 20000))]
 HOURS = 2 * MONTH  # a month of history, and the month that is watched
@@ -72,7 +71,7 @@ def sampled(rng: Generator, traffic: Traffic, ratio: float) -> Counts:
 World = Callable[[Generator, Traffic, float], Counts]
 WARM, COLD = range(MONTH + 1, HOURS + 1), range(1, MONTH + 1)
 # Each has its runs for each point of the grid.
-CONDITIONS: dict[str, tuple[World, Wired, range, int]] = {
+CONDITIONS: dict[str, tuple[World, ResolvedModel, range, int]] = {
     "Independent predictions": (independent, PLAIN, WARM, 30),
     "Cold start": (independent, PLAIN, COLD, 12),
     "A configured reference": (independent, REFERENCED, WARM, 12),

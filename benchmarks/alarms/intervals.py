@@ -8,13 +8,13 @@ from numpy.random import Generator
 
 from benchmarks.alarms.report import Section, runs
 from benchmarks.alarms.world import OUTCOMES, configured, counts_of, group_name, reporting_all
-from exporter.drift.rules import judge
-from exporter.fairness.catalogue import CATALOGUE
-from exporter.fairness.measure import Table, measure
-from exporter.fairness.metric import Comparison
-from exporter.fairness.spec import Window
-from exporter.tallies import Cell, Floats, Ints
-from exporter.wiring import Wired
+from exporter.alarms.rules import judge
+from exporter.config.resolve import ResolvedModel
+from exporter.core.counts import Cell, Floats, Ints
+from exporter.metrics.catalogue import CATALOGUE
+from exporter.metrics.measure import MetricTable, measure
+from exporter.metrics.metric_kinds import Comparison
+from exporter.metrics.spec import Window
 
 RULES = [
     {"metric": "disparate_impact", "min": 0.8},
@@ -27,14 +27,14 @@ FAIR = np.array([[0.35, 0.15], [0.1, 0.4]])  # [prediction, outcome]
 SAMPLE = np.array([0.1, 1])  # by prediction
 
 
-def _model(reference: str | None, *, sampled: bool) -> Wired:
+def _model(reference: str | None, *, sampled: bool) -> ResolvedModel:
     columns = {"sample_rate": {0: SAMPLE[0], 1: SAMPLE[1]}} if sampled else {}
     return reporting_all(
         configured(columns, outcomes=OUTCOMES, rules=RULES, attributes={"g": {"reference": reference}})
     )
 
 
-def _table(rows: Floats, model: Wired, only: set[str] = COMPARISONS) -> Table:
+def _table(rows: Floats, model: ResolvedModel, only: set[str] = COMPARISONS) -> MetricTable:
     """From [run, group, prediction, outcome], with each run as a window of its own."""
     powers = np.arange(len(model.spec.measures))
     cells = {
@@ -47,7 +47,7 @@ def _table(rows: Floats, model: Wired, only: set[str] = COMPARISONS) -> Table:
     return measure(counts_of(cells), model.spec, windows, only)[0]
 
 
-def _samples(rng: Generator, chances: Floats, count: int, model: Wired) -> Table:
+def _samples(rng: Generator, chances: Floats, count: int, model: ResolvedModel) -> MetricTable:
     """The smallest group has 30 rows in the log, and the others up to 300."""
     sizes = np.geomspace(30, 300, len(chances)).astype(int)
     logged = chances * (SAMPLE[:, None] if len(model.spec.measures) > 1 else 1)
@@ -69,15 +69,15 @@ def coverage(
     chances /= chances.sum(axis=(1, 2), keepdims=True)
     table, found = _samples(rng, chances, count, _model(reference, sampled=sampled)), {}
     others = [group != reference for group in table.groups]
-    for name, reading in table.readings.items():
-        if (given := reading.comparable & others).sum() < count / 2:
+    for name, result in table.results.items():
+        if (given := result.comparable & others).sum() < count / 2:
             continue
         # The best-off is the best of the groups that are large enough to be compared.
-        population = 1e9 * chances * reading.comparable[..., None, None]
-        truth = _table(population, _model(reference, sampled=False), {name}).readings[name].value
+        population = 1e9 * chances * result.comparable[..., None, None]
+        truth = _table(population, _model(reference, sampled=False), {name}).results[name].value
         if name == "equalized_odds_gap":
-            truth = _distance_to(reading.reference, chances)
-        lower, upper = reading.interval()
+            truth = _distance_to(result.reference, chances)
+        lower, upper = result.interval()
         found[name] = float(((lower <= truth + 1e-9) & (truth - 1e-9 <= upper))[given].mean())
     return found
 

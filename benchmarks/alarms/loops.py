@@ -10,11 +10,10 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.alarms.looks import view_of_spans
 from benchmarks.alarms.report import Section, runs
-from benchmarks.alarms.world import OUTCOMES, configured, counts_of, group_name, sheet_of, watch
-from exporter.counts.counts import Counts
-from exporter.fairness.formulas import favorable_rate
-from exporter.fairness.reading import Reason
-from exporter.tallies import Cell, Floats, Kind, Tally
+from benchmarks.alarms.world import OUTCOMES, bucket_counts_of, configured, counts_of, group_name, watch
+from exporter.core.counts import Aggregation, AggregationKind, Cell, Counts, Floats
+from exporter.metrics.formulas import favorable_rate
+from exporter.metrics.results import Reason
 
 MODEL = configured({"version": "version"}, outcomes=OUTCOMES)
 DAYS, PER_DAY, RETRAIN_EVERY, TRAINING_ROWS = 60, 2400, 5, 6000
@@ -83,16 +82,20 @@ def simulate(rng: Generator, loop: Loop) -> Counts:
         Cell(group_name(g), f"v{v + 1}", p): rows[:, g, p].sum(axis=1) * (version == v)
         for v, g, p in np.ndindex(DAYS // RETRAIN_EVERY, 2, 2)
     }
-    return replace(counts, sheets=counts.sheets | {(Tally(Kind.VERSIONS, "g"), ""): sheet_of(versions)})
+    return replace(
+        counts,
+        by_aggregation=counts.by_aggregation
+        | {(Aggregation(AggregationKind.VERSIONS, "g"), ""): bucket_counts_of(versions)},
+    )
 
 
 def raised(counts: Counts) -> set[str]:
     """Whatever held at some midnight."""
     found = set()
-    for _, snapshot, alarms in watch(counts, MODEL, range(24, counts.closed + 1, 24)):
+    for _, evaluation, alarms in watch(counts, MODEL, range(24, counts.closed + 1, 24)):
         found |= {signal.name for signal in alarms.signals if signal.holds}
-        guarded = any(withheld.reason in GUARDS for withheld in snapshot.withheld)
-        held = {"breach": alarms.open, "guard": guarded, "widening": any(snapshot.widening.values())}
+        guarded = any(withheld.reason in GUARDS for withheld in evaluation.withheld)
+        held = {"breach": alarms.open, "guard": guarded, "widening": any(evaluation.widening.values())}
         found |= {name for name, holds in held.items() if holds}
     return found | {"any"} if found else found
 

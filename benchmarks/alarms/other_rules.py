@@ -11,10 +11,19 @@ from numpy.random import Generator
 
 from benchmarks.alarms.looks import first_breach
 from benchmarks.alarms.report import Section, runs, share
-from benchmarks.alarms.world import MONTH, OUTCOMES, Traffic, configured, counts_of, draw, group_name, sheet_of, yes_no
-from exporter.counts.counts import Counts
-from exporter.tallies import NEGATIVE, POSITIVE, Cell, Floats, Kind, Tally
-from exporter.wiring import Wired
+from benchmarks.alarms.world import (
+    MONTH,
+    OUTCOMES,
+    Traffic,
+    bucket_counts_of,
+    configured,
+    counts_of,
+    draw,
+    group_name,
+    yes_no,
+)
+from exporter.config.resolve import ResolvedModel
+from exporter.core.counts import NEGATIVE, POSITIVE, Aggregation, AggregationKind, Cell, Counts, Floats
 
 GRID = [Traffic(*values) for values in product((2, 5), (0.02, 0.4), (200, 2000))]
 HOURS = 2 * MONTH
@@ -56,7 +65,11 @@ def stratified(rng: Generator, traffic: Traffic, ratio: float) -> Counts:
             cells[cell._replace(level=str(stratum))] = rows
             everyone[cell] = everyone.get(cell, 0) + rows
     counts = counts_of(everyone)
-    return replace(counts, sheets=counts.sheets | {(Tally(Kind.STRATA, "g"), ""): sheet_of(cells)})
+    return replace(
+        counts,
+        by_aggregation=counts.by_aggregation
+        | {(Aggregation(AggregationKind.STRATA, "g"), ""): bucket_counts_of(cells)},
+    )
 
 
 def _summed(hour: np.ndarray, terms: list[Floats]) -> Floats:
@@ -95,7 +108,7 @@ def scores(rng: Generator, traffic: Traffic, gap: float) -> Counts:
 
 @dataclass(frozen=True)
 class Case:
-    model: Wired
+    model: ResolvedModel
     world: Callable[[Generator, Traffic, float], Counts]  # by how many times the limit the model is off
 
     def rate(self, rng: Generator, times: float, each: int, grid: list[Traffic] = GRID) -> float:
@@ -108,7 +121,7 @@ def _ruled(
     predictions: dict[str, str] | None = None,
     limit: dict[str, float] | None = None,
     **keys: object,
-) -> Wired:
+) -> ResolvedModel:
     return configured(predictions, rules=[{"metric": metric, **(limit or {"max": 0.1})}], **keys)
 
 

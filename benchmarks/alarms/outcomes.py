@@ -9,9 +9,9 @@ from numpy.random import Generator
 from benchmarks.alarms.loops import GUARDS
 from benchmarks.alarms.report import Section, runs, share
 from benchmarks.alarms.world import OUTCOMES, assessed, configured, counts_of, group_name
-from exporter.drift.snapshot import Snapshot
-from exporter.tallies import NEGATIVE, POSITIVE, UNKNOWN, Cell, Floats
-from exporter.wiring import Wired
+from exporter.alarms.evaluation import Evaluation
+from exporter.config.resolve import ResolvedModel
+from exporter.core.counts import NEGATIVE, POSITIVE, UNKNOWN, Cell, Floats
 
 TRUE_GAP = 0.3
 SIZES = list(product((2, 10), (60, 200, 2000, 20000)))  # groups, and rows in each
@@ -36,7 +36,7 @@ def refusals_as_bad(_: Generator, rows: Floats) -> Floats:
     return recorded
 
 
-RECORDINGS: dict[str, tuple[Recording, Wired]] = {
+RECORDINGS: dict[str, tuple[Recording, ResolvedModel]] = {
     "Complete": (covered(1, 1), PLAIN),
     "70% known, at random": (covered(0.7, 0.7), PLAIN),
     "40% known in some groups and 90% in others": (covered(*[np.array([0.4, 0.9])] * 2), PLAIN),
@@ -47,7 +47,7 @@ RECORDINGS: dict[str, tuple[Recording, Wired]] = {
 }
 
 
-def recorded(rng: Generator, groups: int, size: int, recording: Recording, model: Wired) -> Snapshot:
+def recorded(rng: Generator, groups: int, size: int, recording: Recording, model: ResolvedModel) -> Evaluation:
     """60% deserve approval. 85% of them get it, but fewer by TRUE_GAP in group 0, and 20% of the others."""
     found = np.array([0.85 - TRUE_GAP] + [0.85] * (groups - 1))
     chances = np.column_stack([np.full(groups, 0.32), 0.6 * (1 - found), np.full(groups, 0.08), 0.6 * found])
@@ -62,9 +62,9 @@ def recorded(rng: Generator, groups: int, size: int, recording: Recording, model
 
 def gaps_read(rng: Generator, name: str, each: int) -> tuple[float, Floats]:
     """The share of runs in which a guard withheld some group's numbers, and group 0's gap wherever it was given."""
-    snapshots = [recorded(rng, *sizes, *RECORDINGS[name]) for sizes in SIZES for _ in range(each)]
-    gaps = np.array([s.tables[0].readings["equal_opportunity_gap"].value[0, 0] for s in snapshots])
-    return share(any(w.reason in GUARDS for w in s.withheld) for s in snapshots), gaps[~np.isnan(gaps)]
+    evaluations = [recorded(rng, *sizes, *RECORDINGS[name]) for sizes in SIZES for _ in range(each)]
+    gaps = np.array([s.tables[0].results["equal_opportunity_gap"].value[0, 0] for s in evaluations])
+    return share(any(w.reason in GUARDS for w in s.withheld) for s in evaluations), gaps[~np.isnan(gaps)]
 
 
 def outcomes(rng: Generator, scale: float) -> Section:

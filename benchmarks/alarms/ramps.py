@@ -6,10 +6,10 @@ from numpy.random import Generator
 from benchmarks.alarms.false_alarms import HOURS, seasons
 from benchmarks.alarms.report import Section, runs, share
 from benchmarks.alarms.world import MONTH, Traffic, assessed, configured, counts_of, draw, favorable_rates, yes_no
-from exporter.counts.counts import Counts
-from exporter.drift.history import History
-from exporter.drift.trend import widening_under
-from exporter.fairness.spec import closed_windows
+from exporter.alarms.history import History
+from exporter.alarms.trends import widening_under
+from exporter.core.counts import Counts
+from exporter.metrics.spec import closed_windows
 
 MODEL = configured()
 DAYS = range(1, 30)  # the ramp crosses the limit on day 30
@@ -22,7 +22,7 @@ def first_warning(counts: Counts, days: range = DAYS) -> int | None:
     for day in days:
         closed = MONTH + 24 * day
         windows = closed_windows(MODEL.spec, counts.width, closed, closed * counts.width)
-        if any(widening_under(History(verdict.table.panel, windows), verdict).values()):
+        if any(widening_under(History(verdict.table.attribute_counts, windows), verdict).values()):
             return day
     return None
 

@@ -3,16 +3,30 @@
 import numpy as np
 import pandas as pd
 
-from exporter.counts.counts import Counts
-from exporter.durations import HOUR
-from exporter.source.layout import tallies_of
-from exporter.tallies import POSITIVE, UNKNOWN, Cell, Floats, Kind, Measure, Sheet, gather, pruned
-from exporter.wiring import Wired
+from exporter.config.model import aggregations_of
+from exporter.config.resolve import ResolvedModel
+from exporter.core.counts import (
+    POSITIVE,
+    UNKNOWN,
+    AggregationKind,
+    BucketCounts,
+    Cell,
+    Counts,
+    Floats,
+    Measure,
+    gather,
+    pruned,
+)
+from exporter.core.durations import HOUR
 
-_LEVELS = {Kind.DECISIONS: "decision", Kind.VERSIONS: "version", Kind.STRATA: "stratum"}
+_LEVELS = {
+    AggregationKind.DECISIONS: "decision",
+    AggregationKind.VERSIONS: "version",
+    AggregationKind.STRATA: "stratum",
+}
 
 
-def _measures(rows: pd.DataFrame, model: Wired) -> Floats:
+def _measures(rows: pd.DataFrame, model: ResolvedModel) -> Floats:
     def column(name: str, default: float = np.nan) -> Floats:
         return rows[name].to_numpy(float) if name in rows else np.full(len(rows), default)
 
@@ -36,7 +50,7 @@ def _measures(rows: pd.DataFrame, model: Wired) -> Floats:
     return values
 
 
-def _codes(rows: pd.DataFrame, name: str, model: Wired) -> pd.Series:
+def _codes(rows: pd.DataFrame, name: str, model: ResolvedModel) -> pd.Series:
     if name not in rows:
         return pd.Series(UNKNOWN, index=rows.index)
     if model.model.task == "regression":
@@ -46,7 +60,7 @@ def _codes(rows: pd.DataFrame, name: str, model: Wired) -> pd.Series:
     return rows[name].fillna(UNKNOWN).astype(int)
 
 
-def sheet_from(dimensions: dict[str, pd.Series], bucket: np.ndarray, values: Floats) -> Sheet:
+def bucket_counts_from(dimensions: dict[str, pd.Series], bucket: np.ndarray, values: Floats) -> BucketCounts:
     """`dimensions` are named as the fields of a cell."""
     codes, names = zip(*(pd.factorize(column) for column in dimensions.values()), strict=True)
     shape = [len(distinct) for distinct in names]
@@ -56,18 +70,18 @@ def sheet_from(dimensions: dict[str, pd.Series], bucket: np.ndarray, values: Flo
     return pruned(cells, *gather([(bucket, np.ravel_multi_index(codes, shape), values)], len(cells)))
 
 
-def counted(rows: pd.DataFrame, model: Wired, width: int = HOUR) -> Counts:
+def counted(rows: pd.DataFrame, model: ResolvedModel, width: int = HOUR) -> Counts:
     """The columns are those of tests/oracle.py, and optionally `bucket`, `version` and `segment`."""
-    sheets = {}
+    by_aggregation = {}
     rows = rows if "bucket" in rows else rows.assign(bucket=0)
     for segment, part in rows.groupby("segment") if "segment" in rows else [("", rows)]:
         values = _measures(part, model)
         prediction, outcome = (_codes(part, name, model) for name in ("prediction", "outcome"))
-        for tally in tallies_of(model.model):
-            dimensions = {"prediction": prediction} | ({"group": part.group} if tally.attribute else {})
-            if tally.kind in (Kind.OUTCOMES, Kind.DECISIONS):
+        for aggregation in aggregations_of(model.model):
+            dimensions = {"prediction": prediction} | ({"group": part.group} if aggregation.attribute else {})
+            if aggregation.kind in (AggregationKind.OUTCOMES, AggregationKind.DECISIONS):
                 dimensions["outcome"] = outcome
-            if name := _LEVELS.get(tally.kind):
+            if name := _LEVELS.get(aggregation.kind):
                 dimensions["level"] = _codes(part, name, model) if name == "decision" else part[name]
-            sheets[tally, segment] = sheet_from(dimensions, part.bucket.to_numpy(), values)
-    return Counts(width, sheets, closed=int(rows.bucket.max()) + 1)
+            by_aggregation[aggregation, segment] = bucket_counts_from(dimensions, part.bucket.to_numpy(), values)
+    return Counts(width, by_aggregation, closed=int(rows.bucket.max()) + 1)

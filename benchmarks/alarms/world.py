@@ -6,32 +6,41 @@ from typing import Any
 
 import numpy as np
 
-from exporter.backfill import held_at
+from exporter.alarms.episodes import Alarms
+from exporter.alarms.evaluation import Evaluation, assess, evaluate
+from exporter.analysis.backfill import held_at
 from exporter.config.model import Model
-from exporter.counts.counts import Counts
-from exporter.drift.alarms import Alarms
-from exporter.drift.evaluate import assess, evaluate
-from exporter.drift.snapshot import Snapshot
-from exporter.durations import HOUR
-from exporter.fairness.spec import Window
-from exporter.tallies import NEGATIVE, POSITIVE, TOTAL, Cell, Floats, Kind, Sheet, Tally, pruned
-from exporter.wiring import Wired, wire
+from exporter.config.resolve import ResolvedModel, resolve_model
+from exporter.core.counts import (
+    NEGATIVE,
+    POSITIVE,
+    TOTAL,
+    Aggregation,
+    AggregationKind,
+    BucketCounts,
+    Cell,
+    Counts,
+    Floats,
+    pruned,
+)
+from exporter.core.durations import HOUR
+from exporter.metrics.spec import Window
 
 MONTH = 720  # hours
 OUTCOMES = {"label": "label", "favorable": [1], "matures_after": "0s"}
-BY_GROUP = Tally(Kind.OUTCOMES, "g")
+BY_GROUP = Aggregation(AggregationKind.OUTCOMES, "g")
 
 Cells = Mapping[Cell, Floats]  # [bucket] of rows, or [bucket, measure]
 
 
-def configured(predictions: Mapping[str, Any] | None = None, **keys: Any) -> Wired:
+def configured(predictions: Mapping[str, Any] | None = None, **keys: Any) -> ResolvedModel:
     """A model with one attribute, `g`, and the product's defaults for whatever is not given."""
     columns = {"table": "predictions", "time": "ts", "prediction": "pred", **(predictions or {})}
     given = {"favorable": "positive", "predictions": columns, "attributes": {"g": {}}, **keys}
-    return wire("model", Model.model_validate(given))
+    return resolve_model("model", Model.model_validate(given))
 
 
-def sheet_of(cells: Cells) -> Sheet:
+def bucket_counts_of(cells: Cells) -> BucketCounts:
     values = np.stack([np.reshape(series, (len(series), -1)) for series in cells.values()], axis=1, dtype=float)
     bucket, cell = np.nonzero(values[..., 0])
     return pruned(list(cells), bucket, cell, values[bucket, cell])
@@ -42,9 +51,13 @@ def counts_of(cells: Cells, width: int = HOUR, segment: str = "") -> Counts:
     everyone: dict[Cell, Floats] = {}
     for cell, series in cells.items():
         everyone[cell._replace(group="")] = everyone.get(cell._replace(group=""), 0) + series
-    sheets = {(TOTAL, segment): sheet_of(everyone), (BY_GROUP, segment): sheet_of(cells)}
+    by_aggregation = {(TOTAL, segment): bucket_counts_of(everyone), (BY_GROUP, segment): bucket_counts_of(cells)}
     closed = len(next(iter(cells.values())))
-    return Counts(width, {key: sheet for key, sheet in sheets.items() if sheet.cells}, closed=closed)
+    return Counts(
+        width,
+        {key: bucket_counts for key, bucket_counts in by_aggregation.items() if bucket_counts.cells},
+        closed=closed,
+    )
 
 
 def group_name(index: int) -> str:
@@ -86,21 +99,21 @@ def draw(rng: np.random.Generator, expected: Floats, rates: Floats) -> tuple[Flo
     return rng.binomial(total, rates), total
 
 
-def watch(counts: Counts, model: Wired, looks: Iterable[int]) -> Iterator[tuple[int, Snapshot, Alarms]]:
+def watch(counts: Counts, model: ResolvedModel, looks: Iterable[int]) -> Iterator[tuple[int, Evaluation, Alarms]]:
     """Evaluates as each of these buckets opens, carrying the alarms along."""
     alarms = Alarms()
     for look in looks:
         now = look * counts.width
-        snapshot, alarms = evaluate(held_at(counts, model, now), model.spec, model.rules, alarms, now)
-        yield look, snapshot, alarms
+        evaluation, alarms = evaluate(held_at(counts, model, now), model.spec, model.rules, alarms, now)
+        yield look, evaluation, alarms
 
 
-def reporting_all(model: Wired) -> Wired:
+def reporting_all(model: ResolvedModel) -> ResolvedModel:
     """With every metric that the model can have, and with rare groups by name, as in `audit`."""
     return replace(model, spec=replace(model.spec, in_full=True))
 
 
-def assessed(counts: Counts, model: Wired) -> Snapshot:
+def assessed(counts: Counts, model: ResolvedModel) -> Evaluation:
     """All the counts as one window."""
     span = (0, counts.closed)
     return assess(counts, model.spec, model.rules, [Window(model.model.longest.name, span, span)], 0)

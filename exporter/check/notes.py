@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from exporter.source.tables import Column
+from exporter.source.schema.tables import Column
 
 _MAX_LISTED = 12
 
 
-class Level(StrEnum):
+class NoteLevel(StrEnum):
     FACT = "fact"
     WARNING = "warning"
     ERROR = "error"
@@ -17,21 +17,21 @@ class Level(StrEnum):
 
 @dataclass(frozen=True)
 class Note:
-    level: Level
+    level: NoteLevel
     text: str
     statement: str = ""  # SQL for the user to run
 
 
 def fact(text: str) -> Note:
-    return Note(Level.FACT, text)
+    return Note(NoteLevel.FACT, text)
 
 
 def warning(text: str, statement: str = "") -> Note:
-    return Note(Level.WARNING, text, statement)
+    return Note(NoteLevel.WARNING, text, statement)
 
 
 def error(text: str) -> Note:
-    return Note(Level.ERROR, text)
+    return Note(NoteLevel.ERROR, text)
 
 
 def listed(items: Iterable[str], last: str = "and") -> str:

@@ -1,31 +1,36 @@
-"""One monitored model."""
+"""One monitored model.
 
+Which tallies and measures a model's config asks for.
+"""
+
+import hashlib
+import json
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from exporter.config.attributes import Attributes, Features
+from exporter.config.columns import Attributes, Features, Outcomes, Predictions
 from exporter.config.retrain import Retrain
-from exporter.config.tables import Outcomes, Predictions
 from exporter.config.types import (
-    Column,
+    ColumnOrSql,
+    ConfigSection,
     Duration,
     Instant,
     KeyedError,
-    Length,
     Many,
     Name,
-    Section,
+    NamedDuration,
     WindowLength,
     Word,
 )
-from exporter.durations import DAY, HOUR, MINUTE, format_duration
-from exporter.errors import suggest
+from exporter.core.counts import TOTAL, Aggregation, AggregationKind, Measure
+from exporter.core.durations import DAY, HOUR, MINUTE, format_duration
+from exporter.core.errors import suggest
 
 MAX_BUCKETS = 50_000
 
 
-class RuleConfig(Section):
+class RuleConfig(ConfigSection):
     metric: Annotated[str, Word]
     min: float | None = None
     max: float | None = None
@@ -43,7 +48,7 @@ class RuleConfig(Section):
         return self
 
 
-class Baseline(Section):
+class Baseline(ConfigSection):
     since: Instant
     until: Instant
 
@@ -54,7 +59,7 @@ class Baseline(Section):
         return self
 
 
-class Model(Section):
+class Model(ConfigSection):
     source: str | None = None
     task: Annotated[Literal["binary", "multiclass", "regression"], Word] = "binary"
     favorable: Annotated[Literal["positive", "negative"], Word] | None = None
@@ -63,12 +68,14 @@ class Model(Section):
     outcomes: Outcomes | None = None
     attributes: Attributes = Field(min_length=1, max_length=30)
     intersections: Many[Many[str]] = Field((), max_length=30)
-    split_by: Column | None = None
-    control: Column | None = None
+    split_by: ColumnOrSql | None = None
+    control: ColumnOrSql | None = None
     features: Features = Field({}, max_length=100)
     baseline: Baseline | None = None
     windows: Many[WindowLength] = Field(
-        (Length("1d", DAY), Length("7d", 7 * DAY), Length("30d", 30 * DAY)), min_length=1, max_length=10
+        (NamedDuration("1d", DAY), NamedDuration("7d", 7 * DAY), NamedDuration("30d", 30 * DAY)),
+        min_length=1,
+        max_length=10,
     )
     bucket: Duration | None = None
     interval: Duration | None = None
@@ -88,7 +95,7 @@ class Model(Section):
         return {name: (name,) for name in self.attributes} | {" & ".join(p): p for p in self.intersections}
 
     @property
-    def longest(self) -> Length:
+    def longest(self) -> NamedDuration:
         return self.windows[-1]
 
     @property
@@ -118,7 +125,7 @@ class Model(Section):
 
     @field_validator("windows")
     @classmethod
-    def _rising(cls, windows: tuple[Length, ...]) -> tuple[Length, ...]:
+    def _rising(cls, windows: tuple[NamedDuration, ...]) -> tuple[NamedDuration, ...]:
         if len({window.seconds for window in windows}) < len(windows):
             raise ValueError("two windows have the same length")
         return tuple(sorted(windows, key=lambda window: window.seconds))
@@ -200,3 +207,53 @@ class Model(Section):
         for key, value in given.items():
             if value:
                 raise KeyedError(key, f"needs yes/no predictions, so it does not apply to task: {self.task}")
+
+
+def measures_of(model: Model) -> tuple[Measure, ...]:
+    measures = [Measure.ROWS]
+    if model.predictions.sample_rate:
+        measures += [Measure.WEIGHT, Measure.WEIGHT_2]
+    if model.predictions.score:
+        measures += [Measure.SCORED, Measure.SCORE, Measure.SCORE_2]
+    if model.task == "regression":
+        measures += [Measure.SCORE, Measure.SCORE_2]
+        if model.outcomes:
+            measures += [Measure.ERROR, Measure.ERROR_ABS, Measure.ERROR_2, Measure.ERROR_4]
+    return tuple(measures)
+
+
+def aggregations_of(model: Model) -> tuple[Aggregation, ...]:
+    """The tallies that are kept by bucket."""
+    given = {
+        AggregationKind.OUTCOMES: True,
+        AggregationKind.DECISIONS: model.predictions.decision,
+        AggregationKind.VERSIONS: model.predictions.version,
+        AggregationKind.STRATA: model.control,
+    }
+    overall = [TOTAL, Aggregation(AggregationKind.DECISIONS)] if model.predictions.decision else [TOTAL]
+    return (
+        *overall,
+        *(Aggregation(kind, name) for kind, value in given.items() if value for name in model.groupings),
+        *(Aggregation(AggregationKind.NON_ANSWERS, name) for name in model.attributes),
+    )
+
+
+def fingerprint(model: Model, *also: object) -> str:
+    """Changes with whatever changes the meaning of a model's numbers, and not with the order of its keys."""
+    meaning = model.model_dump(
+        include={
+            "task": True,
+            "favorable": True,
+            "predictions": True,
+            "outcomes": True,
+            "attributes": {"__all__": {"column", "sql", "bins", "map"}},
+            "split_by": True,
+            "control": True,
+            "bucket": True,
+        },
+        exclude={"predictions": {"complete_after"}, "outcomes": {"matures_after", "representative"}},
+        exclude_defaults=True,
+        warnings=False,
+    )
+    meaning["intersections"] = sorted(model.intersections)
+    return hashlib.sha256(json.dumps([meaning, *also], sort_keys=True).encode()).hexdigest()

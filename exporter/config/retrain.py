@@ -7,11 +7,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
 
-from exporter.config.attributes import by_name
-from exporter.config.tables import Relation
-from exporter.config.types import Column, Duration, KeyedError, LocalPath, Many, Name, Section, Word
-from exporter.durations import DAY, MINUTE
-from exporter.errors import ConfigError
+from exporter.config.columns import Relation, by_name
+from exporter.config.types import ColumnOrSql, ConfigSection, Duration, KeyedError, LocalPath, Many, Name, Word
+from exporter.core.durations import DAY, MINUTE
+from exporter.core.errors import ConfigError
 
 MAX_ROWS = 5_000_000
 MIN_ROWS = 500
@@ -52,7 +51,7 @@ def read_token(path: Path) -> SecretStr:
         raise ConfigError(f"retrain_token_file: {error}") from None
 
 
-class Webhook(Section):
+class Webhook(ConfigSection):
     url: SecretStr
     headers: dict[str, SecretStr] = {}
     body: dict[str, Any] | None = Field(None, repr=False)
@@ -80,12 +79,12 @@ class Webhook(Section):
         return {name: SecretStr(value) for name, value in values.items()}
 
 
-class Input(Section):
+class FeatureInput(ConfigSection):
     categorical: bool | None = None  # by default text is, and numbers are not
 
 
 class TrainingSet(Relation):
-    label: Column | None = None  # by default as outcomes.label
+    label: ColumnOrSql | None = None  # by default as outcomes.label
 
     @model_validator(mode="after")
     def _named(self) -> Self:
@@ -94,7 +93,7 @@ class TrainingSet(Relation):
         return self
 
 
-class Weights(Section):
+class Weights(ConfigSection):
     kind: Literal["tuned", "balanced", "fixed"]
     fixed: dict[str, dict[Name, Annotated[float, Field(ge=1e-3, le=1e3)]]] = {}
 
@@ -107,10 +106,10 @@ def _weights(value: object) -> object:
     raise ValueError("write tuned, balanced, or {fixed: {ATTRIBUTE: {GROUP: FACTOR}}}")
 
 
-class Retrain(Section):
+class Retrain(ConfigSection):
     trigger: Annotated[Literal["breach", "manual"], Word] = "breach"
     target: Annotated[str, Word] | None = None
-    features: Annotated[dict[str, Input], BeforeValidator(by_name)] = Field({}, max_length=500)
+    features: Annotated[dict[str, FeatureInput], BeforeValidator(by_name)] = Field({}, max_length=500)
     command: Argv | None = None
     webhook: Webhook | None = None
     data: TrainingSet | None = None

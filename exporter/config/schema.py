@@ -1,18 +1,52 @@
-"""The top level of the config file."""
+"""TLS and basic auth, under the key names of Prometheus's exporter-toolkit.
 
+The top level of the config file.
+"""
+
+import re
 from pathlib import Path
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, PlainValidator, SecretStr, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, SecretStr, model_validator
 
 from exporter.config.model import Model
 from exporter.config.retrain import Token, read_token
-from exporter.config.types import Duration, KeyedError, LocalPath, Section
-from exporter.config.web import BasicAuthUsers, TlsServerConfig
-from exporter.durations import MINUTE
-from exporter.errors import suggest
+from exporter.config.types import ConfigSection, Duration, KeyedError, LocalPath
+from exporter.core.durations import MINUTE
+from exporter.core.errors import suggest
+
+# The cost is from 4 to 16. The salt's last character holds only two bits, so it is one of four.
+_BCRYPT = re.compile(r"\$2[aby]\$(0[4-9]|1[0-6])\$[./A-Za-z0-9]{21}[.Oeu][./A-Za-z0-9]{31}")
 
 MAX_MODELS = 500
+
+
+class TlsServerConfig(ConfigSection):
+    cert_file: LocalPath
+    key_file: LocalPath
+    client_ca_file: LocalPath | None = None
+    client_auth_type: Literal["NoClientCert", "VerifyClientCertIfGiven", "RequireAndVerifyClientCert"] = "NoClientCert"
+    min_version: Literal["TLS12", "TLS13"] = "TLS12"
+
+    @model_validator(mode="after")
+    def _clients_can_be_verified(self) -> Self:
+        if self.client_ca_file and self.client_auth_type == "NoClientCert":
+            raise KeyedError("client_auth_type", "with client_ca_file, write RequireAndVerifyClientCert")
+        if not self.client_ca_file and self.client_auth_type != "NoClientCert":
+            raise KeyedError("client_ca_file", f"required with {self.client_auth_type}")
+        return self
+
+
+def _hashed(users: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    for name, hashed in users.items():
+        if not name or ":" in name:
+            raise ValueError("a user's name must not be empty or hold a colon")
+        if not _BCRYPT.fullmatch(hashed.get_secret_value()):
+            raise KeyedError(name, 'not a bcrypt hash with a cost from 4 to 16; make one with htpasswd -nBC 10 ""')
+    return users
+
+
+BasicAuthUsers = Annotated[dict[str, SecretStr], AfterValidator(_hashed)]
 
 
 class Address(NamedTuple):
@@ -31,13 +65,13 @@ def parse_address(value: object) -> Address:
     return Address(host.strip("[]") or ("0.0.0.0" if colon else "127.0.0.1"), int(port))
 
 
-class Source(Section):
+class SourceConfig(ConfigSection):
     url: SecretStr
     password_file: LocalPath | None = None
     timeout: Duration = 5 * MINUTE
 
 
-class Config(Section):
+class Config(ConfigSection):
     listen: Annotated[Address, PlainValidator(parse_address)] = Address("127.0.0.1", 19780)
     tls_server_config: TlsServerConfig | None = None
     basic_auth_users: BasicAuthUsers = {}
@@ -45,7 +79,7 @@ class Config(Section):
     retrain_token_file: LocalPath | None = None
     state: SecretStr = SecretStr("sqlite:///fairness-state.db")
     interval: Duration = MINUTE
-    sources: dict[str, Source] = Field(min_length=1, max_length=MAX_MODELS)
+    sources: dict[str, SourceConfig] = Field(min_length=1, max_length=MAX_MODELS)
     models: dict[str, Model] = Field(min_length=1, max_length=MAX_MODELS)
 
     _folder: Path

@@ -15,9 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from exporter.durations import parse_duration, parse_instant
-from exporter.errors import suggest
-from exporter.values import normalise
+from exporter.core.durations import parse_duration, parse_instant
+from exporter.core.errors import suggest
+from exporter.core.values import normalise
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class KeyedError(ValueError):
         self.key = key
 
 
-class Section(BaseModel):
+class ConfigSection(BaseModel):
     """A mapping in the config file. Unknown keys are errors, and a key without a value is as if absent."""
 
     model_config = ConfigDict(
@@ -57,13 +57,13 @@ class Section(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
 
-class Sql(Section):
+class Sql(ConfigSection):
     """An SQL expression, where a column's name would do."""
 
     sql: str = Field(min_length=1)
 
 
-class Length(NamedTuple):
+class NamedDuration(NamedTuple):
     """A window's length, and the text that labels it."""
 
     name: str
@@ -90,12 +90,12 @@ def _positive(seconds: int) -> int:
     return seconds
 
 
-def _length(value: object) -> Length:
+def _length(value: object) -> NamedDuration:
     seconds = _positive(parse_duration(value))
     # "30 days" and "30D" label a window as "30d" does, while "24h" stays "24h".
     text = "".join(str(value).lower().split())
     number = text.rstrip("abcdefghijklmnopqrstuvwxyz")
-    return Length(text[: len(number) + 1], seconds)
+    return NamedDuration(text[: len(number) + 1], seconds)
 
 
 def _zone(name: str) -> str:
@@ -125,12 +125,12 @@ def _word(value: object) -> object:
 
 Word = BeforeValidator(_word)
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
-Column = Annotated[str | Sql, PlainValidator(_column)]
+ColumnOrSql = Annotated[str | Sql, PlainValidator(_column)]
 Scalar = Annotated[str | int | float, PlainValidator(_scalar)]
 Name = Annotated[str, PlainValidator(lambda value: normalise(_scalar(value)))]
 Delay = Annotated[int, BeforeValidator(parse_duration)]
 Duration = Annotated[Delay, AfterValidator(_positive)]
-WindowLength = Annotated[Length, PlainValidator(_length)]
+WindowLength = Annotated[NamedDuration, PlainValidator(_length)]
 Instant = Annotated[int, BeforeValidator(parse_instant)]
 Zone = Annotated[str, AfterValidator(_zone)]
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from exporter.demo.files import DEPLOYED
+from exporter.demo.config_file import DEPLOYED
 
 if __name__ == "__main__":
     partial = Path(f"{DEPLOYED}.partial")

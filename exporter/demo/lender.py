@@ -1,4 +1,6 @@
-"""A lender whose model learns from its own decisions, one second at a time.
+"""The people who apply for loans. Nothing about them depends on what the lender does.
+
+A lender whose model learns from its own decisions, one second at a time.
 
 Its routine refits count everyone that it refused as a bad loan. So each version takes over the last one's
 line, and adds to it once more the skew in the outcomes and its reviewers' distrust of one district.
@@ -23,8 +25,11 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from exporter.demo.files import BASELINE, DATABASE, DEPLOYED, OUTCOME_DELAY, PAST
-from exporter.demo.town import applicants
+from exporter.demo.config_file import BASELINE, DATABASE, DEPLOYED, OUTCOME_DELAY, PAST
+
+MINORITY_SHARE = 0.35  # of applicants
+_EASTSIDE = {True: 0.92, False: 0.06}  # the share who live there, of the minority and of the majority
+_HARDSHIP = 0.55  # in the log odds of repaying: the minority's shocks are less well cushioned
 
 RATE = 400  # applications a second
 FAIR_FOR, REFIT_EVERY, _LEARNS_FROM = 10, 6, 15  # seconds
@@ -44,6 +49,26 @@ CREATE TABLE applications (
 CREATE INDEX applications_by_time ON applications (decided_at);
 CREATE TABLE repayments (application_id INTEGER PRIMARY KEY, repaid INTEGER);
 """
+
+
+def applicants(rng: np.random.Generator, number: int, *, young: bool) -> Any:
+    """`young` lets in people under 25, who earn less."""
+    minority = rng.random(number) < MINORITY_SHARE
+    age = rng.integers(19 if young else 25, 70, number)
+    means = rng.normal(0, 1, number) - 0.05 * minority - 0.4 * (age < 25)
+    burden = rng.normal(0, 1, number)
+    eastside = rng.random(number) < np.where(minority, _EASTSIDE[True], _EASTSIDE[False])
+    odds = np.exp(0.75 + 1.5 * means - 1.1 * burden - _HARDSHIP * minority)
+    return pd.DataFrame(
+        {
+            "community": np.where(minority, "minority", "majority"),
+            "age": age,
+            "district": np.where(eastside, "eastside", rng.choice(["centre", "hills"], number)),
+            "income": np.maximum(52_000 + 12_000 * means, 5_000).round(),
+            "debt": np.maximum(15_000 + 4_000 * burden, 0).round(),
+            "repaid": (rng.random(number) < odds / (1 + odds)).astype(int),
+        }
+    )
 
 
 def _fitted(people: Any, good: Any, *, by_district: bool) -> Any:

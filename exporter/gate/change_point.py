@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from exporter.fairness.estimates import z_score
-from exporter.gate.counts import Sample
-from exporter.tallies import Floats
+from exporter.core.counts import Floats
+from exporter.gate.paired_counts import Sample
+from exporter.metrics.intervals import z_score
 
 MIN_PERIOD_ROWS = 200  # on each side of a change
 _CUTS = 200

@@ -8,16 +8,12 @@ from itertools import compress
 
 import numpy as np
 
-from exporter.drift.rules import Rule, Verdict
-from exporter.fairness.catalogue import CATALOGUE
-from exporter.fairness.metric import Comparison
-from exporter.fairness.reading import TAIL
-from exporter.fairness.spec import Spec
-from exporter.gate.bootstrap import replicate_metric
-from exporter.gate.counts import PairedCounts, Sample
-from exporter.gate.evaluation import (
+from exporter.alarms.rules import Rule, Verdict
+from exporter.core.counts import Bools, Floats
+from exporter.gate.paired_counts import PairedCounts, Sample, replicate_metric
+from exporter.gate.performance import (
     BreachedGroups,
-    Evaluation,
+    Performance,
     describe_miss,
     excess,
     in_breach,
@@ -25,7 +21,10 @@ from exporter.gate.evaluation import (
     needs_outcomes,
     worst_group,
 )
-from exporter.tallies import Bools, Floats
+from exporter.metrics.catalogue import CATALOGUE
+from exporter.metrics.metric_kinds import Comparison
+from exporter.metrics.results import TAIL
+from exporter.metrics.spec import ModelSpec
 
 # On few rows an estimate lands within the limit by luck. So the candidate must also be this sure to miss the limit by
 # no more than this share of the distance from the limit to parity, which is 0.02 for a ratio of at least 0.8.
@@ -55,8 +54,8 @@ class FailedCheck:
 class GateDecision:
     """The gate's decision holds both models' evaluations, and each check that the candidate failed."""
 
-    live: Evaluation
-    candidate: Evaluation
+    live: Performance
+    candidate: Performance
     failures: tuple[FailedCheck, ...]
 
     @property
@@ -67,7 +66,7 @@ class GateDecision:
 def decide(
     recent: Sample,
     labelled: Sample,
-    spec: Spec,
+    spec: ModelSpec,
     rules: Sequence[Rule],
     *,
     target: str,
@@ -81,8 +80,8 @@ def decide(
     that the live model significantly fails on these rows are in breach, besides `breached_groups`.
     """
     rules = list(filter(is_gated, rules))
-    live = Evaluation.of("live", recent, labelled, spec, rules)
-    candidate = Evaluation.of("candidate", recent, labelled, spec, rules)
+    live = Performance.of("live", recent, labelled, spec, rules)
+    candidate = Performance.of("candidate", recent, labelled, spec, rules)
     pairs = [
         _PairedVerdict(before, after, spec, recent, labelled)
         for before, after in zip(live.verdicts, candidate.verdicts, strict=True)
@@ -111,7 +110,7 @@ class _PairedVerdict:
 
     live: Verdict
     candidate: Verdict
-    spec: Spec
+    spec: ModelSpec
     recent: Sample
     labelled: Sample
 
@@ -212,7 +211,7 @@ def _check_no_worse(pair: _PairedVerdict) -> Iterator[FailedCheck]:
             )
 
 
-def _check_accuracy(live: Evaluation, candidate: Evaluation, max_loss: float) -> Iterator[FailedCheck]:
+def _check_accuracy(live: Performance, candidate: Performance, max_loss: float) -> Iterator[FailedCheck]:
     for name, before in live.accuracies.items():
         after = candidate.accuracies[name]
         if round(before - after, 12) > max_loss:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from exporter.config.model import Model
-from exporter.source.training import Examples
-from exporter.tallies import Floats, Ints
+from exporter.core.counts import Floats, Ints
+from exporter.source.training_rows import TrainingRows
 
 
 def balancing(totals: Floats) -> Floats:
@@ -16,7 +16,7 @@ def balancing(totals: Floats) -> Floats:
     return factors
 
 
-def joint_groups(rows: Examples, attributes: Sequence[str]) -> Ints:
+def joint_groups(rows: TrainingRows, attributes: Sequence[str]) -> Ints:
     """Each row's combination of groups, numbered from 0."""
     joint = np.zeros(len(rows), dtype=np.int64)
     for name in attributes:
@@ -24,7 +24,7 @@ def joint_groups(rows: Examples, attributes: Sequence[str]) -> Ints:
     return joint
 
 
-def balanced(rows: Examples, attributes: Sequence[str]) -> Floats:
+def balanced(rows: TrainingRows, attributes: Sequence[str]) -> Floats:
     """Under these, the label is independent of the groups."""
     joint = joint_groups(rows, attributes)
     totals = np.bincount(2 * joint + rows.label, rows.weight, 2 * int(joint.max()) + 2).reshape(-1, 2)
@@ -43,7 +43,7 @@ def configured_factors(model: Model) -> dict[str, dict[str, float]]:
     }
 
 
-def fixed(rows: Examples, factors: Mapping[str, Mapping[str, float]]) -> Floats:
+def fixed(rows: TrainingRows, factors: Mapping[str, Mapping[str, float]]) -> Floats:
     """The product of each row's factors, with a mean of 1."""
     weights = np.ones(len(rows))
     for name, by_group in factors.items():

@@ -1,6 +1,13 @@
-"""Transactions on the state database, which is migrated before the first of them."""
+"""The format number of a state database.
 
+From format 0002 on it has a checksum, so that a damaged number is not mistaken for that of a newer release.
+
+Transactions on the state database, which is migrated before the first of them.
+"""
+
+import hashlib
 import logging
+import re
 import threading
 import time
 import zlib
@@ -8,22 +15,61 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, NullPool, event, func, select
+from sqlalchemy import Connection, NullPool, column, event, func, inspect, literal_column, select, table, update
 from sqlalchemy.exc import SQLAlchemyError
 
-from exporter.errors import ConfigError, StateError
+from exporter.core.errors import ConfigError, StateError
 from exporter.source.dialects.postgresql import connect_arguments
 from exporter.source.urls import in_memory, make_engine, parse_url, scrub, without_secrets
-from exporter.state import revision, rows, sqlite_file, tables
-from exporter.state.tables import REVISION
+from exporter.state import sqlite_file, tables
+from exporter.state.tables import REVISION, VERSION_TABLE
+
+_FIRST = "0001"
 
 log = logging.getLogger(__name__)
 
 _WAIT = 15  # seconds, for a lock or a statement
 _SLOW_FAILURE = 1  # seconds
 _REST = 5  # times as long as a slow failure to connect took, before the next try
+
+
+class StoredRevision(NamedTuple):
+    number: str | None  # None for a database without our tables
+    damaged: bool = False  # the number or its checksum has to be written again
+
+
+def _checksum(number: str) -> str:
+    return hashlib.sha256(number.encode()).hexdigest()
+
+
+def read(connection: Connection) -> StoredRevision:
+    """Returns the format that the database is in."""
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return StoredRevision(None)
+    row = connection.execute(select(literal_column("*")).select_from(table(VERSION_TABLE))).mappings().first()
+    if row is None:
+        return StoredRevision(None)
+    written = str(row.get("version_num"))
+    if "checksum" in row:
+        numbers = (f"{number:04}" for number in range(2, 10_000))
+        confirmed = next((number for number in numbers if _checksum(number) == row["checksum"]), None)
+    else:
+        confirmed = _FIRST
+    # Where the checksum is what is damaged, or the number is more than a digit away, a newer one is believed.
+    newer = re.fullmatch("[0-9]{4}", written) and written > REVISION
+    if newer and (confirmed is None or sum(map(str.__ne__, written, confirmed)) > 1):
+        return StoredRevision(written)
+    if confirmed is None:
+        return StoredRevision(written if re.fullmatch("[0-9]{4}", written) and written > _FIRST else REVISION, True)
+    return StoredRevision(confirmed, damaged=written != confirmed)
+
+
+def write(connection: Connection, number: str) -> None:
+    """Record the format number, with its checksum where that format has one."""
+    values = {"version_num": number} | ({} if number == _FIRST else {"checksum": _checksum(number)})
+    connection.execute(update(table(VERSION_TABLE, *map(column, values))).values(values))
 
 
 class NewerStateError(StateError):
@@ -34,7 +80,7 @@ class _CorruptFileError(StateError):
     """An SQLite file is not a sound database, or lacks part of the tables that its format has."""
 
 
-class State:
+class StateDatabase:
     """The state database. `losses` counts the times that this process has set something damaged aside."""
 
     def __init__(self, url: str, folder: Path) -> None:
@@ -70,7 +116,7 @@ class State:
         self.migrate()
         try:
             with self._begin(lock) as connection:
-                damaged = rows.watch_for_damage(connection)
+                damaged = tables.watch_for_damage(connection)
                 yield connection
         except StateError:
             self._migrated = False  # the database may come back empty, or its file may be corrupt
@@ -81,8 +127,8 @@ class State:
     def check_rows(self) -> None:
         """Set aside every row that fails its checksum. No query by model would find one whose model is damaged."""
         with self.transaction() as connection:
-            for table in (tables.counts, tables.alarms, tables.episodes, tables.jobs):
-                rows.read(connection, table.select(), lambda _: None)
+            for stored in (tables.counts, tables.alarms, tables.episodes, tables.jobs):
+                tables.read(connection, stored.select(), lambda _: None)
 
     def migrate(self) -> None:
         """Bring the database to the present format. A corrupt SQLite file is set aside, and a new one begun."""
@@ -108,8 +154,8 @@ class State:
             with self._begin("migrations") as connection:
                 self._upgrade(connection)
         with self._begin(None) as connection:
-            for table in tables.metadata.sorted_tables:
-                connection.execute(table.select().limit(0))  # fails if the name of a column is damaged
+            for ours in tables.metadata.sorted_tables:
+                connection.execute(ours.select().limit(0))  # fails if the name of a column is damaged
 
     def _set_file_aside(self, path: Path, error: StateError) -> None:
         try:
@@ -126,7 +172,7 @@ class State:
             kept,
         )
 
-    def _set_aside(self, row: rows.DamagedRow) -> None:
+    def _set_aside(self, row: tables.DamagedRow) -> None:
         """Where the database cannot be written, the row stays in place and every reader passes over it."""
         with suppress(StateError):
             with self._begin("damaged") as connection:
@@ -172,8 +218,8 @@ class State:
             corrupt = self._sqlite and sqlite_file.shows_corruption(original)
             raise (_CorruptFileError if corrupt else StateError)(message) from None
 
-    def _revision(self, connection: Connection) -> revision.StoredRevision:
-        found = revision.read(connection)
+    def _revision(self, connection: Connection) -> StoredRevision:
+        found = read(connection)
         if found.number is not None and found.number > REVISION:
             raise NewerStateError(
                 f"state: {without_secrets(self._url)} was written by a newer version of fairness-exporter "
@@ -186,9 +232,9 @@ class State:
 
         stored = self._revision(connection)  # another replica may have held the lock first
         if stored.number and stored.damaged:
-            revision.write(connection, stored.number)
+            write(connection, stored.number)
             log.error("state: its format number was damaged, and is %s again; nothing is lost", stored.number)
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", str(files("exporter.migrations")).replace("%", "%%"))
         command.upgrade(settings, "head")
-        revision.write(connection, REVISION)
+        write(connection, REVISION)

@@ -9,17 +9,17 @@ from typing import Any
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from exporter.drift.alarms import Subject
-from exporter.durations import format_instant
-from exporter.state import alarm_format, rows, tables
-from exporter.state.database import State
-from exporter.values import printable
+from exporter.alarms.episodes import AlarmSubject
+from exporter.core.durations import format_instant
+from exporter.core.values import printable
+from exporter.state import alarms, tables
+from exporter.state.database import StateDatabase
 
 LEASE = 30  # seconds without a heartbeat, after which a job's owner is taken to be dead
 _HISTORY = 50
 
 
-class Status(StrEnum):
+class JobStatus(StrEnum):
     """How far a job has come. The values are stored, so they never change."""
 
     QUEUED = "queued"
@@ -32,7 +32,7 @@ class Status(StrEnum):
     INTERRUPTED = "interrupted"
 
 
-ACTIVE = (Status.QUEUED, Status.RUNNING)
+ACTIVE = (JobStatus.QUEUED, JobStatus.RUNNING)
 
 
 class Trigger(StrEnum):
@@ -49,7 +49,7 @@ class Job:
     id: str
     model: str
     trigger: Trigger
-    status: Status = Status.QUEUED
+    status: JobStatus = JobStatus.QUEUED
     reason: str = ""
     artifact: str | None = None  # the path of an accepted model
     created: float
@@ -66,12 +66,12 @@ class Job:
 _stored = tables.jobs.c
 
 
-def _job(row: rows.Row) -> Job:
+def _job(row: tables.Row) -> Job:
     return Job(
         id=row["id"],
         model=row["model"],
         trigger=Trigger(row["trigger"]),
-        status=Status(row["status"]),
+        status=JobStatus(row["status"]),
         reason=row["reason"],
         artifact=row["artifact"],
         created=row["created"],
@@ -102,28 +102,30 @@ def _values(job: Job, now: float) -> dict[str, Any]:
         "heartbeat": now,
         "details": json.dumps(job.details, allow_nan=False),
     }
-    return rows.with_checksum(tables.jobs, values)
+    return tables.with_checksum(tables.jobs, values)
 
 
 def _newest(connection: Connection, model: str | None, limit: int) -> list[Job]:
     query = select(tables.jobs).order_by(_stored.number.desc()).limit(limit)
-    return rows.read(connection, query if model is None else query.where(_stored.model == model), _job)
+    return tables.read(connection, query if model is None else query.where(_stored.model == model), _job)
 
 
-def recent_jobs(state: State, model: str | None, limit: int = _HISTORY) -> list[Job]:
+def recent_jobs(state: StateDatabase, model: str | None, limit: int = _HISTORY) -> list[Job]:
     """The newest first. With no model, those of all."""
     with state.transaction() as connection:
         return _newest(connection, model, limit)
 
 
-def count_jobs(state: State, model: str) -> dict[Status, int]:
+def count_jobs(state: StateDatabase, model: str) -> dict[JobStatus, int]:
     query = select(_stored.status, func.count()).where(_stored.model == model).group_by(_stored.status)
     with state.transaction() as connection:
         numbers = dict(connection.execute(query).all())
-    return {status: numbers.get(status.value, 0) for status in Status}
+    return {status: numbers.get(status.value, 0) for status in JobStatus}
 
 
-def create_job(state: State, model: str, trigger: Trigger, now: float, hold: Callable[[list[Job]], str]) -> Job | str:
+def create_job(
+    state: StateDatabase, model: str, trigger: Trigger, now: float, hold: Callable[[list[Job]], str]
+) -> Job | str:
     """A queued job, or the reason against one. `hold` finds that in the model's jobs, under a lock on them."""
     with state.transaction(lock=f"jobs {model}") as connection:
         jobs = _newest(connection, model, _HISTORY)
@@ -138,7 +140,7 @@ def create_job(state: State, model: str, trigger: Trigger, now: float, hold: Cal
         return job
 
 
-def save_job(state: State, job: Job, now: float) -> bool:
+def save_job(state: StateDatabase, job: Job, now: float) -> bool:
     """Also the heartbeat. False if the job was given up for dead meanwhile, or its row was lost.
 
     Its real end is recorded even then, since a promotion that did happen must be known.
@@ -152,25 +154,25 @@ def save_job(state: State, job: Job, now: float) -> bool:
         return True
 
 
-def interrupt_abandoned(state: State, now: float) -> None:
+def interrupt_abandoned(state: StateDatabase, now: float) -> None:
     """End the jobs whose heartbeat has stopped."""
     abandoned = select(tables.jobs).where(_stored.status.in_(ACTIVE), _stored.heartbeat < now - LEASE)
     with state.transaction() as connection:
-        models = {job.model for job in rows.read(connection, abandoned, _job)}
+        models = {job.model for job in tables.read(connection, abandoned, _job)}
     for model in models:
         with state.transaction(lock=f"jobs {model}") as connection:
-            for found in rows.read(connection, abandoned.where(_stored.model == model), _job):
+            for found in tables.read(connection, abandoned.where(_stored.model == model), _job):
                 reason = "the process that ran it was killed, or lost the state database"
-                job = replace(found, status=Status.INTERRUPTED, reason=reason, finished=now)
+                job = replace(found, status=JobStatus.INTERRUPTED, reason=reason, finished=now)
                 connection.execute(update(tables.jobs).where(_stored.id == job.id), _values(job, now))
 
 
-def first_seen(state: State, model: str, subjects: Iterable[Subject]) -> float:
+def first_seen(state: StateDatabase, model: str, subjects: Iterable[AlarmSubject]) -> float:
     """When any replica first confirmed one of these open breaches; infinite if none is stored."""
     episodes = tables.episodes.c
-    stored = [alarm_format.encode_subject(subject) for subject in subjects]
+    stored = [alarms.encode_subject(subject) for subject in subjects]
     query = select(tables.episodes).where(
         episodes.model == model, episodes.ended.is_(None), episodes.subject.in_(stored)
     )
     with state.transaction() as connection:
-        return min(rows.read(connection, query, lambda row: float(row["started"])), default=float("inf"))
+        return min(tables.read(connection, query, lambda row: float(row["started"])), default=float("inf"))

@@ -1,6 +1,34 @@
-"""The state tables. Times are epoch seconds. A change here needs a migration."""
+"""The state tables. Times are epoch seconds. A change here needs a migration.
 
-from sqlalchemy import Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+The checksum of a stored row, and what becomes of a row that fails it.
+"""
+
+import base64
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from sqlalchemy import (
+    Column,
+    Connection,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Select,
+    Table,
+    Text,
+    cast,
+    delete,
+    insert,
+    select,
+)
+
+from exporter.core.values import printable
 
 REVISION = "0002"
 VERSION_TABLE = "fairness_schema"
@@ -67,3 +95,112 @@ damaged = Table(
     Column("table_name", Text, nullable=False),
     Column("content", Text, nullable=False),  # the row as a JSON object, with binary values in base64
 )
+
+T = TypeVar("T")
+Row = Mapping[Any, Any]  # values by the name of their column
+
+_DAMAGED = "damaged rows"
+_LOSSES = {
+    counts: "the counts of {model} are damaged ({why}), and are counted again from the source",
+    alarms: (
+        "the alarms of {model} are damaged ({why}); its open breaches are taken from the history, and its trends and "
+        "the times of its past recoveries are worked out again from the source"
+    ),
+    episodes: (
+        "a breach of {model} is damaged ({why}), and is lost from the history; if it is open, it is recorded again"
+    ),
+    jobs: (
+        "job {id} of {model} is damaged ({why}), and is lost from the history; it no longer counts towards a cooldown"
+    ),
+}
+
+
+def checksum(table: Table, row: Row) -> str:
+    """Returns the SHA-256 of a row's values, without the serial number that the database gives it.
+
+    NULLs are left out, so a new nullable column leaves the checksums of older rows as they are.
+    """
+    digest = hashlib.sha256()
+    for column in sorted(table.columns, key=lambda column: column.name):
+        serial = column.primary_key and isinstance(column.type, Integer)
+        if not serial and column.name != "checksum" and row[column.name] is not None:
+            data = _as_bytes(column, row[column.name])
+            digest.update(f"{column.name} {len(data)} ".encode())
+            digest.update(data)
+    return digest.hexdigest()
+
+
+def _as_bytes(column: Column[Any], value: Any) -> bytes:
+    if isinstance(column.type, Double):
+        return (float(value) + 0.0).hex().encode()  # adding zero makes 0.0 of -0.0, as SQLite does
+    if isinstance(column.type, LargeBinary):
+        return memoryview(value).tobytes()
+    return str(value).encode()
+
+
+def with_checksum(table: Table, values: dict[str, Any]) -> dict[str, Any]:
+    """Returns the values of a whole row, ready to be written."""
+    return values | {"checksum": checksum(table, values)}
+
+
+def _as_json(row: Row) -> str:
+    return json.dumps(dict(row), default=lambda binary: {"base64": base64.b64encode(binary).decode()})
+
+
+@dataclass(frozen=True)
+class DamagedRow:
+    """A row that fails its checksum or cannot be parsed, as it was read."""
+
+    table: Table
+    row: Row
+    why: str
+
+    @cached_property
+    def content(self) -> str:
+        return _as_json(self.row)
+
+    def describe(self) -> str:
+        """Returns a sentence on what is lost."""
+        return printable(_LOSSES[self.table].format(model=self.row["model"], id=self.row.get("id"), why=self.why))
+
+    def move(self, connection: Connection, now: float) -> bool:
+        """Move it to the table of damaged rows. Returns False if someone has replaced or moved it since it was read."""
+        [key] = self.table.primary_key
+        value = self.row[key.name]
+        if connection.dialect.name == "sqlite" and not isinstance(value, int):
+            # A damaged key may not be valid text.
+            stored = value.encode(errors="surrogateescape") if isinstance(value, str) else value
+            same_key = cast(key, LargeBinary) == stored
+        else:
+            same_key = key == value
+        present = connection.execute(select(self.table).where(same_key).with_for_update()).mappings().first()
+        if present is None or _as_json(present) != self.content:
+            return False
+        kept = {"found": now, "table_name": self.table.name, "content": self.content}
+        connection.execute(insert(damaged), kept)
+        connection.execute(delete(self.table).where(same_key))
+        return True
+
+
+def watch_for_damage(connection: Connection) -> list[DamagedRow]:
+    """Returns the list to which `read` adds the damaged rows that it meets on this connection from now on."""
+    damaged: list[DamagedRow] = []
+    connection.info[_DAMAGED] = damaged
+    return damaged
+
+
+def read(connection: Connection, query: Select[Any], parse: Callable[[Row], T]) -> list[T]:
+    """Returns the sound rows of a query for whole rows of one table, each as `parse` makes it."""
+    [table] = query.columns_clause_froms
+    assert isinstance(table, Table)
+    parsed = []
+    for row in connection.execute(query).mappings():
+        try:
+            if row["checksum"] == checksum(table, row):
+                parsed.append(parse(row))
+                continue
+            why = "wrong checksum"
+        except Exception as error:  # noqa: BLE001 - damaged JSON and archives raise errors of every kind
+            why = f"unreadable: {type(error).__name__}"
+        connection.info[_DAMAGED].append(DamagedRow(table, row, why))
+    return parsed

@@ -3,7 +3,7 @@
 import pytest
 
 from exporter.config.load import load_config
-from exporter.errors import ConfigError
+from exporter.core.errors import ConfigError
 
 PLAIN = """\
 sources:

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from exporter.config.load import parse_config
-from exporter.wiring import wire_all
+from exporter.config.resolve import resolve_models
 from tests.stores import MODEL, merged
 
 SOURCES = {"db": {"url": "sqlite:///absent.db"}}
@@ -72,4 +72,4 @@ def test_a_huge_file_is_not_read_to_its_end(tmp_path):
 
 def test_the_most_models_are_accepted(tmp_path):
     document = {"sources": SOURCES, "models": {f"m{n}": MODEL for n in range(500)}}
-    assert len(wire_all(parse_config(document, tmp_path))) == 500
+    assert len(resolve_models(parse_config(document, tmp_path))) == 500

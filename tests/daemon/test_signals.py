@@ -19,7 +19,11 @@ def signal_once(event, arguments):
 
 sys.addaudithook(signal_once)
 """
-MOMENTS = ["typer", "exporter.daemon", "fairness.yaml"]  # the first library, the daemon's code, and reading the config
+MOMENTS = [
+    "typer",
+    "exporter.daemon.service",
+    "fairness.yaml",
+]  # the first library, the daemon's code, and reading the config
 
 
 def signalled(folder, number, moment):

@@ -3,16 +3,16 @@ from contextlib import closing
 import pytest
 
 from exporter.config.load import load_config
-from exporter.demo.files import MODEL, PAST, write_config
+from exporter.config.resolve import resolve_models
+from exporter.core.errors import ConfigError
+from exporter.daemon.job_scheduler import JobScheduler
+from exporter.demo.config_file import MODEL, PAST, write_config
 from exporter.demo.lender import Lender
-from exporter.demo.narrator import Narrator
-from exporter.errors import ConfigError
-from exporter.retraining import Retraining
-from exporter.source.database import open_sources
-from exporter.state.database import State
-from exporter.state.episodes import recent_episodes
+from exporter.demo.run import Narrator
+from exporter.source.connection import open_sources
+from exporter.state.alarms import recent_episodes
+from exporter.state.database import StateDatabase
 from exporter.state.jobs import recent_jobs
-from exporter.wiring import wire_all
 from tests.servers import run_command
 from tests.stores import NOW, Watch
 
@@ -20,9 +20,9 @@ from tests.stores import NOW, Watch
 def test_the_story_runs_from_fair_through_a_breach_to_recovery_and_shows_six_sources_of_bias(tmp_path):
     opened = int(NOW) - PAST
     config = load_config(write_config(tmp_path, "127.0.0.1:0", opened))
-    state, narrator, told = State(config.state.get_secret_value(), tmp_path), Narrator(), []
-    watch = Watch(wire_all(config)[MODEL], open_sources(config)[MODEL], NOW, state)
-    retraining = Retraining(state, watch.board, lambda: watch.now)
+    state, narrator, told = StateDatabase(config.state.get_secret_value(), tmp_path), Narrator(), []
+    watch = Watch(resolve_models(config)[MODEL], open_sources(config)[MODEL], NOW, state)
+    retraining = JobScheduler(state, watch.publisher, lambda: watch.now)
     retraining.follow(config, {MODEL: watch.monitor})
     with closing(Lender(tmp_path, opened)) as lender:
         lender.begin_refitting(NOW)
@@ -31,7 +31,7 @@ def test_the_story_runs_from_fair_through_a_breach_to_recovery_and_shows_six_sou
             watch.refresh(4)
             retraining.tick()
             retraining.wait(120)
-            told += narrator.news(watch.monitor.snapshot, recent_episodes(state, MODEL), recent_jobs(state, MODEL))
+            told += narrator.news(watch.monitor.evaluation, recent_episodes(state, MODEL), recent_jobs(state, MODEL))
     story = "\n".join(told)
     chapters = ["model is fair", "gap is widening", "Breach confirmed", "started", "Job promoted", "Breach cleared"]
     assert [chapter for chapter in chapters if chapter in story] == sorted(chapters, key=story.find), story

@@ -7,26 +7,24 @@ import typer.main
 from pydantic import TypeAdapter
 from ruamel.yaml import YAML
 
-from exporter.backfill import MAX_STEPS
+from exporter.analysis.backfill import MAX_STEPS
 from exporter.cli.commands import app
-from exporter.config.attributes import Attribute, Feature
-from exporter.config.document import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
-from exporter.config.load import MAX_BYTES
+from exporter.config.columns import Attribute, Feature, Outcomes, Predictions
+from exporter.config.load import MAX_BYTES, MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
 from exporter.config.model import MAX_BUCKETS, Baseline, Model, RuleConfig
 from exporter.config.retrain import MAX_ROWS
-from exporter.config.schema import MAX_MODELS, Config, Source
-from exporter.config.tables import Outcomes, Predictions
-from exporter.durations import MAX_YEARS
-from exporter.source.codes import MAX_CLASSES
-from exporter.source.crowding import MAX_SERIES
-from exporter.source.mapping import MAX_VERSIONS
-from exporter.source.profile import MAX_FEATURE_VALUES
-from exporter.web.trigger import MAX_BODY
+from exporter.config.schema import MAX_MODELS, Config, SourceConfig
+from exporter.core.durations import MAX_YEARS
+from exporter.daemon.http.retrain_route import MAX_BODY
+from exporter.source.features import MAX_FEATURE_VALUES
+from exporter.source.query.validation import MAX_SERIES
+from exporter.source.schema.expressions import MAX_CLASSES
+from exporter.source.schema.source_schema import MAX_VERSIONS
 from tests.docs.pages import sections
 
 SECTIONS = {
     "Top level": Config,
-    "sources.NAME": Source,
+    "sources.NAME": SourceConfig,
     "models.NAME": Model,
     "predictions": Predictions,
     "outcomes": Outcomes,

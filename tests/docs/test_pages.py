@@ -8,7 +8,7 @@ import time
 import pytest
 
 from exporter.config.load import load_config
-from exporter.wiring import wire_all
+from exporter.config.resolve import resolve_models
 from tests.docs.pages import PAGES, ROOT, blocks, command_lines, split
 from tests.servers import run_command
 from tests.stores import DAY, MODEL, at, merged
@@ -35,7 +35,7 @@ def test_a_config_loads_and_wires(code, tmp_path, monkeypatch):
     sources = "" if re.search("^sources:", code, re.MULTILINE) else "sources: {db: {url: 'sqlite:///log.db'}}\n"
     # "# ..." stands for a model's other keys.
     (tmp_path / "fairness.yaml").write_text(sources + code.replace("# ...\n", f"<<: {json.dumps(MODEL)}\n"))
-    assert wire_all(load_config(tmp_path / "fairness.yaml"))
+    assert resolve_models(load_config(tmp_path / "fairness.yaml"))
 
 
 @pytest.fixture

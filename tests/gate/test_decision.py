@@ -3,17 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from exporter.drift.rules import Rule
-from exporter.fairness.catalogue import CATALOGUE
-from exporter.fairness.metric import Count
-from exporter.fairness.spec import AttributeSpec, Need, Spec
-from exporter.gate.bootstrap import replicate_metric
+from exporter.alarms.rules import Rule
 from exporter.gate.change_point import last_change
-from exporter.gate.counts import PairedCounts, Sample
 from exporter.gate.decision import GateCheck, decide
-from exporter.gate.evaluation import is_gated
+from exporter.gate.paired_counts import PairedCounts, Sample, replicate_metric
+from exporter.gate.performance import is_gated
+from exporter.metrics.catalogue import CATALOGUE
+from exporter.metrics.metric_kinds import Count
+from exporter.metrics.spec import AttributeSpec, ModelSpec, Requirement
 
-SPEC = Spec(model="m", attributes=(AttributeSpec("g"),), provides=frozenset(Need), windows={"30d": 1})
+SPEC = ModelSpec(model="m", attributes=(AttributeSpec("g"),), provides=frozenset(Requirement), windows={"30d": 1})
 
 
 def rule(metric, **limits):
@@ -72,7 +71,7 @@ def test_two_changed_predictions_are_not_significantly_better():
 def test_pairing_shows_a_gain_that_is_far_smaller_than_either_interval():
     result = decision(sample(4000, a=(0.6, 0.6), b=(0.478, 0.486)))
     assert result.accepted
-    _, upper = result.live.tables[0].readings["disparate_impact"].interval()
+    _, upper = result.live.tables[0].results["disparate_impact"].interval()
     assert upper[0, 1] > result.candidate.summary()["disparate_impact"]
 
 
@@ -144,7 +143,7 @@ def test_the_replicates_of_every_gated_metric_centre_on_its_estimate(metric):
     rows, spec = sample(a=(0.6, 0.55), b=(0.4, 0.5)), replace(SPEC, requested=frozenset({metric}))
     counts = PairedCounts.of("g", rows, rows, 30)
     for contender, values in zip(("live", "candidate"), replicate_metric(counts, spec, metric), strict=True):
-        estimate = counts.measured(spec, contender, {metric}).readings[metric].value[0]
+        estimate = counts.measured(spec, contender, {metric}).results[metric].value[0]
         assert np.median(values[:, 1]) == pytest.approx(estimate[1], rel=0.02, abs=0.015)
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 from exporter.grafana.files import committed_files
 
-from exporter.durations import parse_duration
-from exporter.fairness.catalogue import CATALOGUE
-from exporter.web.samples import of_snapshot
+from exporter.core.durations import parse_duration
+from exporter.metrics.catalogue import CATALOGUE
+from exporter.prometheus.gauges import of_evaluation
 from tests.grafana.generated import DASHBOARDS, ROOT, panels_of
 from tests.grafana.queries import plainly
+from tests.report.logs import create_unfair
 from tests.servers import find_program
-from tests.web.logs import create_unfair
 
 each_dashboard = pytest.mark.parametrize("dashboard", DASHBOARDS.values(), ids=DASHBOARDS)
 
@@ -91,7 +91,7 @@ def test_the_variables_need_only_gauges_that_a_backfill_writes(sqlite):
     watch = sqlite.watch()
     watch.refresh()
     queries = [variable["query"] for dashboard in DASHBOARDS.values() for variable in dashboard["templating"]["list"]]
-    assert set() < set(re.findall(r"fairness_(\w+)", " ".join(queries))) <= set(of_snapshot(watch.monitor.snapshot))
+    assert set() < set(re.findall(r"fairness_(\w+)", " ".join(queries))) <= set(of_evaluation(watch.monitor.evaluation))
 
 
 def test_a_rate_spans_two_scrapes_at_the_slowest_interval_allowed():

@@ -3,7 +3,7 @@
 import json
 import re
 
-from exporter.durations import parse_duration
+from exporter.core.durations import parse_duration
 from tests.grafana.generated import GRAFANA_ALERTS, PROMETHEUS_RULES, ROOT, read_yaml, rules_of
 
 RULES = rules_of(GRAFANA_ALERTS)

@@ -7,7 +7,7 @@ import sys
 import time
 from contextlib import closing
 
-from exporter.fairness.catalogue import CATALOGUE
+from exporter.metrics.catalogue import CATALOGUE
 
 DAY = 86400
 TOKEN = "a-token-for-the-retraining-route"

@@ -13,11 +13,11 @@ from alembic.config import Config
 from sqlalchemy import MetaData, NullPool, create_engine
 
 from exporter.config.load import load_config
-from exporter.monitor import Monitor
-from exporter.source.database import open_sources
+from exporter.config.resolve import resolve_models
+from exporter.daemon.monitor import Monitor
+from exporter.daemon.publisher import Publisher
+from exporter.source.connection import open_sources
 from exporter.source.urls import parse_url
-from exporter.web.board import Board
-from exporter.wiring import wire_all
 from tests.release.differences import INTENDED_DIFFERENCES
 from tests.servers.command import Scrape
 from tests.stores import NOW
@@ -68,11 +68,14 @@ def config_without_log(folder):
 
 def started(config, state=None):
     """The board and the monitors of a daemon that has just started, at the frozen time."""
-    board, databases = Board(), open_sources(config)
-    monitors = {n: Monitor(wired, databases[n], board, 60, state, lambda: NOW) for n, wired in wire_all(config).items()}
+    publisher, databases = Publisher(), open_sources(config)
+    monitors = {
+        n: Monitor(resolved, databases[n], publisher, 60, state, lambda: NOW)
+        for n, resolved in resolve_models(config).items()
+    }
     for monitor in monitors.values():
         monitor.restore()
-    return board, monitors
+    return publisher, monitors
 
 
 def series(exposition):

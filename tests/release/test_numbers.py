@@ -2,11 +2,11 @@
 
 import json
 
-from exporter.audit.period import Period, audit
-from exporter.audit.records import report
+from exporter.analysis.audit import Period, audit
 from exporter.config.load import load_config
-from exporter.source.database import open_sources
-from exporter.wiring import wire_all
+from exporter.config.resolve import resolve_models
+from exporter.report.audit_records import report
+from exporter.source.connection import open_sources
 from tests.release.frozen import FROZEN, series, started, unintended_changes, unpacked
 from tests.stores import NOW
 
@@ -24,13 +24,15 @@ def fields(document):
 
 
 def test_metrics_hold_every_golden_series():
-    board, monitors = started(load_config(FROZEN / "fairness.yaml"))
+    publisher, monitors = started(load_config(FROZEN / "fairness.yaml"))
     assert all(monitor.refresh(whole=True) for monitor in monitors.values())
-    assert unintended_changes(series(unpacked("metrics.txt")), series(board.exposition())) == []
+    assert unintended_changes(series(unpacked("metrics.txt")), series(publisher.exposition())) == []
 
 
 def test_the_audit_holds_every_golden_field():
     config = load_config(FROZEN / "fairness.yaml")
     databases = open_sources(config)
-    today = report([audit(wired, databases[name], Period(), NOW, None) for name, wired in wire_all(config).items()])
+    today = report(
+        [audit(resolved, databases[name], Period(), NOW, None) for name, resolved in resolve_models(config).items()]
+    )
     assert unintended_changes(fields(json.loads(unpacked("audit.json"))), fields(json.loads(json.dumps(today)))) == []

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 import skops.io
 
-from exporter.retrain.artifacts import load_earlier
-from exporter.state.database import State
-from exporter.state.episodes import recent_episodes
-from exporter.state.jobs import Status, Trigger, create_job, first_seen, recent_jobs
+from exporter.retrain.trainer.artifacts import load_earlier
+from exporter.state.alarms import recent_episodes
+from exporter.state.database import StateDatabase
+from exporter.state.jobs import JobStatus, Trigger, create_job, first_seen, recent_jobs
 from tests.release import frozen
 from tests.stores import NOW
 
@@ -18,7 +18,7 @@ from tests.stores import NOW
 def state(request, tmp_path):
     on_sqlite = request.param == "sqlite"
     url = frozen.sqlite_state(tmp_path) if on_sqlite else frozen.postgres_state(request.getfixturevalue("postgres"))
-    state = State(url, tmp_path)
+    state = StateDatabase(url, tmp_path)
     yield state
     state.close()
 
@@ -38,10 +38,10 @@ def assert_same_episode(episode, stored):
 
 
 def test_the_counts_are_served_without_the_source(state, tmp_path):
-    board, _ = frozen.started(frozen.config_without_log(tmp_path), state)
+    publisher, _ = frozen.started(frozen.config_without_log(tmp_path), state)
     golden = frozen.series(frozen.unpacked("metrics-after-restart.txt"))
     assert len({dict(labels)["model"] for name, labels in golden if name == "fairness_predictions"}) == 5
-    assert frozen.unintended_changes(golden, frozen.series(board.exposition())) == []
+    assert frozen.unintended_changes(golden, frozen.series(publisher.exposition())) == []
 
 
 def test_the_alarms_open_whole(state, tmp_path):
@@ -78,7 +78,9 @@ def test_every_job_opens_whole_and_another_can_follow(state):
 def test_the_model_predicts_what_it_predicted(tmp_path, monkeypatch):
     monkeypatch.chdir(frozen.FROZEN)
     [job] = [
-        j for j in recent_jobs(State(frozen.sqlite_state(tmp_path), tmp_path), None) if j.status is Status.ACCEPTED
+        j
+        for j in recent_jobs(StateDatabase(frozen.sqlite_state(tmp_path), tmp_path), None)
+        if j.status is JobStatus.ACCEPTED
     ]
     card = json.loads((frozen.FROZEN / job.artifact).with_suffix(".json").read_text())
     rows = pd.DataFrame(json.loads(frozen.unpacked("predicted.json")))

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from exporter.config.load import parse_config
-from exporter.retrain.data import fetch
-from exporter.retrain.order import Order
-from exporter.retrain.survey import survey
+from exporter.config.resolve import resolve_models
+from exporter.retrain.log_counts import count_log
+from exporter.retrain.request import JobRequest
+from exporter.retrain.trainer.data_split import fetch
 from exporter.state.jobs import Job, Trigger
-from exporter.wiring import wire_all
 from tests.stores import NOW, merged
 
 COLUMNS = {"id": "int", "ts": "int", "g": "text", "x": "float", "area": "text", "pred": "int", "label": "int"}
@@ -44,18 +44,18 @@ def log(store, rows, table="predictions", **more):
     store.create(table, columns, [[row[name] for name in columns] for row in rows])
 
 
-def order_for(store, changes=None, earlier=(), job_id="1", base=TRAINED, **top):
+def request_for(store, changes=None, earlier=(), job_id="1", base=TRAINED, **top):
     document = store.document(base, **top)
     document["models"]["m"] = merged(document["models"]["m"], changes or {})
     config = parse_config(document, store.folder)
     job = Job(id=job_id, model="m", trigger=Trigger.COMMAND, created=NOW)
-    return Order(job, config, wire_all(config)["m"], earlier=tuple(earlier))
+    return JobRequest(job, config, resolve_models(config)["m"], earlier=tuple(earlier))
 
 
-def parts_of(order):
-    found = survey(order)
+def parts_of(request):
+    found = count_log(request)
     try:
-        return fetch(order, found)
+        return fetch(request, found)
     finally:
         found.reader.database.close()
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from exporter.errors import ConfigError
-from tests.retrain.lending import RULE, order_for
+from exporter.core.errors import ConfigError
+from tests.retrain.lending import RULE, request_for
 
 COMMAND = {"features": None, "max_accuracy_loss": None, "command": ["train"]}
 HOOK = {"features": None, "max_accuracy_loss": None}
@@ -25,8 +25,8 @@ UNSUPPORTED = {
 @pytest.mark.parametrize("reason", UNSUPPORTED)
 def test_what_the_trainer_cannot_do_is_refused_and_left_to_a_command(sqlite, reason):
     with pytest.raises(ConfigError, match=f"models.m.retrain.*{reason}"):
-        order_for(sqlite, UNSUPPORTED[reason])
-    assert order_for(sqlite, UNSUPPORTED[reason] | {"retrain": COMMAND}).wired.targets
+        request_for(sqlite, UNSUPPORTED[reason])
+    assert request_for(sqlite, UNSUPPORTED[reason] | {"retrain": COMMAND}).resolved.targets
 
 
 @pytest.mark.parametrize(
@@ -50,19 +50,19 @@ def test_what_the_trainer_cannot_do_is_refused_and_left_to_a_command(sqlite, rea
 )
 def test_a_mistake_is_named(sqlite, retrain, message):
     with pytest.raises(ConfigError, match=re.escape(message)) as raised:
-        order_for(sqlite, {"retrain": retrain})
+        request_for(sqlite, {"retrain": retrain})
     assert "canary" not in str(raised.value)
 
 
 def test_a_short_token_is_refused_without_being_shown(sqlite):
     with pytest.raises(ConfigError, match="retrain_token: needs 16") as raised:
-        order_for(sqlite, retrain_token="canary")
+        request_for(sqlite, retrain_token="canary")
     assert "canary" not in str(raised.value)
 
 
 def test_any_model_name_gives_a_file_of_its_own_inside_the_output(sqlite):
-    order, names = order_for(sqlite), ["../../x", "/x", "_x", "-rf", "a.b", "a b", "ü" * 200]
-    paths = {replace(order, wired=replace(order.wired, name=name)).artifact for name in names}
+    request, names = request_for(sqlite), ["../../x", "/x", "_x", "-rf", "a.b", "a b", "ü" * 200]
+    paths = {replace(request, resolved=replace(request.resolved, name=name)).artifact for name in names}
     assert len(paths) == len(names)
     assert all(
         path.parent == sqlite.folder / "models" and re.fullmatch(r"\w[\w-]{,99}\.skops", path.name) for path in paths

@@ -15,11 +15,11 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from exporter.errors import ExporterError
+from exporter.core.errors import ExporterError
 from exporter.retrain import weights
-from exporter.retrain.trainer import train
-from exporter.source.training import Examples, Groups
-from tests.retrain.lending import RULE, among, log, order_for, parts_of, people
+from exporter.retrain.trainer.train import train
+from exporter.source.training_rows import RowGroups, TrainingRows
+from tests.retrain.lending import RULE, among, log, parts_of, people, request_for
 
 HERE = "tests.retrain.test_trainer"
 
@@ -48,12 +48,12 @@ def with_lambda():
     return make_pipeline(FunctionTransformer(lambda frame: frame[["x"]]), LogisticRegression())
 
 
-def card_of(outcome):
-    return json.loads(Path(outcome.artifact).with_suffix(".json").read_text())
+def card_of(result):
+    return json.loads(Path(result.artifact).with_suffix(".json").read_text())
 
 
-def model_of(outcome):
-    return skops.io.load(outcome.artifact, trusted=card_of(outcome)["trusted_types"])
+def model_of(result):
+    return skops.io.load(result.artifact, trusted=card_of(result)["trusted_types"])
 
 
 def impact(groups, predictions):
@@ -64,19 +64,19 @@ def impact(groups, predictions):
 @pytest.mark.parametrize("estimator", [None, f"{HERE}:boosted", f"{HERE}:stacked"])
 def test_tuned_weights_meet_the_limit_and_the_reported_figures_are_those_of_the_file(sqlite, estimator):
     log(sqlite, rows := people())
-    outcome = train(order_for(sqlite, {"retrain": {"estimator": estimator}}))
-    assert outcome.status == "accepted", outcome.reason
-    parts = parts_of(order_for(sqlite))
+    result = train(request_for(sqlite, {"retrain": {"estimator": estimator}}))
+    assert result.status == "accepted", result.reason
+    parts = parts_of(request_for(sqlite))
     holdout = among(rows, parts.holdout)
-    predictions = model_of(outcome).predict(holdout[["x", "area"]])
-    live, candidate = outcome.details["live"], outcome.details["candidate"]
+    predictions = model_of(result).predict(holdout[["x", "area"]])
+    live, candidate = result.details["live"], result.details["candidate"]
     assert live["disparate_impact"] == pytest.approx(impact(holdout.g, holdout.pred))
     assert candidate["disparate_impact"] == pytest.approx(impact(holdout.g, predictions))
     assert candidate["accuracy"] == pytest.approx((predictions == holdout.label).mean())
     assert live["disparate_impact"] < 0.7 < 0.8 <= candidate["disparate_impact"]
     validation = among(rows, parts.validation)
-    assert model_of(outcome).predict(validation).mean() == pytest.approx(validation.pred.mean(), abs=0.01)
-    [entry] = [e for e in card_of(outcome)["groups"] if (e["group"], e["metric"]) == ("b", "disparate_impact")]
+    assert model_of(result).predict(validation).mean() == pytest.approx(validation.pred.mean(), abs=0.01)
+    [entry] = [e for e in card_of(result)["groups"] if (e["group"], e["metric"]) == ("b", "disparate_impact")]
     assert entry["live"]["lower"] < entry["live"]["value"] < entry["live"]["upper"] < entry["candidate"]["upper"]
 
 
@@ -85,7 +85,7 @@ def test_the_file_predicts_from_raw_columns_with_gaps_and_needs_nothing_of_ours(
     for row in rows[::17]:
         row |= {"x": None} if row["id"] % 2 else {"area": None, "code": None}
     log(sqlite, rows, code="int")
-    outcome = train(order_for(sqlite, {"retrain": {"features": ["x", "area", {"code": {"categorical": True}}]}}))
+    result = train(request_for(sqlite, {"retrain": {"features": ["x", "area", {"code": {"categorical": True}}]}}))
     script = """
 import json, sys
 sys.modules["exporter"] = None
@@ -94,37 +94,37 @@ model = skops.io.load(sys.argv[1], trusted=sys.argv[2:])
 areas = pd.Series(["North", "never seen", None, float("nan")], dtype=object)
 print(model.predict(pd.DataFrame({"area": areas, "x": [3, -3, None, 3], "code": [1, 7, None, 2]}))[[0, 1, 3]])
 """
-    trusted = card_of(outcome)["trusted_types"]
+    trusted = card_of(result)["trusted_types"]
     assert all(name.startswith(("numpy.", "sklearn.")) for name in trusted)
-    done = subprocess.run([sys.executable, "-c", script, outcome.artifact, *trusted], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script, result.artifact, *trusted], capture_output=True, text=True)
     assert done.stdout.strip() == "[1 0 1]", done.stderr
     # Alone in its frame, a row's None is not turned into NaN.
-    alone = [model_of(outcome).predict_proba(pd.DataFrame([rows[1] | {"code": gap}])) for gap in (None, np.nan)]
+    alone = [model_of(result).predict_proba(pd.DataFrame([rows[1] | {"code": gap}])) for gap in (None, np.nan)]
     assert alone[0] == pytest.approx(alone[1])
 
 
 def test_fixed_weights_equal_scikit_learns_fit_with_them(sqlite):
     log(sqlite, rows := people())
     retrain = {"features": ["x"], "estimator": f"{HERE}:scaled", "weights": {"fixed": {"g": {"B": 2.0}}}}
-    outcome = train(order_for(sqlite, {"retrain": retrain}))
+    result = train(request_for(sqlite, {"retrain": retrain}))
     training = pd.DataFrame(rows[:3000])
     doubled = np.where(training.g == "b", 2.0, 1.0)
     expected = scaled().fit(training[["x"]], training.label, logisticregression__sample_weight=doubled / doubled.mean())
-    assert model_of(outcome).predict_proba(training[["x"]]) == pytest.approx(expected.predict_proba(training[["x"]]))
+    assert model_of(result).predict_proba(training[["x"]]) == pytest.approx(expected.predict_proba(training[["x"]]))
 
 
 def test_balanced_weights_are_those_of_kamiran_and_calders():
     label, ones = np.array([1, 1, 1, 0, 1, 0, 0, 0, 1, 1, 0, 0]), np.ones(12)
-    rows = Examples({}, {"g": Groups.of("aaaabbbbcccc")}, label, label, ones, ones)
+    rows = TrainingRows({}, {"g": RowGroups.of("aaaabbbbcccc")}, label, label, ones, ones)
     assert weights.balanced(rows, ["g"]) == pytest.approx([2 / 3] * 3 + [2, 2] + [2 / 3] * 3 + [1] * 4)
 
 
 def test_the_holdout_has_no_say_in_the_weights_or_the_threshold(sqlite):
     log(sqlite, rows := people())
-    first = train(order_for(sqlite))
-    ids = tuple(among(rows, parts_of(order_for(sqlite)).holdout).id[::20])
+    first = train(request_for(sqlite))
+    ids = tuple(among(rows, parts_of(request_for(sqlite)).holdout).id[::20])
     sqlite.execute(f"UPDATE predictions SET pred = 1 - pred, label = 1 - label, x = -x WHERE id IN {ids}")
-    second = train(order_for(sqlite, job_id="2"))
+    second = train(request_for(sqlite, job_id="2"))
     assert first.details["live"] != second.details["live"]
     for key in ("weights", "threshold"):
         assert card_of(first)[key] == card_of(second)[key]
@@ -139,28 +139,28 @@ def test_on_rare_fraud_a_candidate_that_hardly_flags_anyone_is_rejected_despite_
         row |= {"label": int(fraud), "pred": int(sign), "x": float(sign and (row["id"] < 6000 or rng.random() < 0.1))}
     log(sqlite, rows)
     fraud = {"favorable": "negative", "outcomes": {"favorable": [0]}}
-    outcome = train(order_for(sqlite, fraud | {"retrain": {"features": ["x"], "max_accuracy_loss": 0.03}}))
-    assert outcome.details["candidate"]["accuracy"] > outcome.details["live"]["accuracy"]
-    assert (outcome.status, outcome.artifact) == ("rejected", None)
-    assert "; balanced accuracy falls by" in outcome.reason
+    result = train(request_for(sqlite, fraud | {"retrain": {"features": ["x"], "max_accuracy_loss": 0.03}}))
+    assert result.details["candidate"]["accuracy"] > result.details["live"]["accuracy"]
+    assert (result.status, result.artifact) == ("rejected", None)
+    assert "; balanced accuracy falls by" in result.reason
 
 
 def test_without_a_trace_of_the_group_the_limit_is_missed_and_nothing_is_written(sqlite):
     rows = [row | {"x": row["x"] - 0.65 * (row["g"] == "b")} for row in people(proxy=0.5)]
     log(sqlite, rows)
-    outcome = train(order_for(sqlite))
-    assert outcome.status == "rejected"
-    assert "for g = b, which misses the limit of 0.8 by" in outcome.reason
-    assert "no weights met the limit" in outcome.reason
+    result = train(request_for(sqlite))
+    assert result.status == "rejected"
+    assert "for g = b, which misses the limit of 0.8 by" in result.reason
+    assert "no weights met the limit" in result.reason
     assert not list(sqlite.folder.glob("models/*.*[sn]"))
 
 
 def test_breaking_another_rule_is_rejected_with_its_name(sqlite):
     log(sqlite, people(10_000))
     rules = [RULE | {"min": 0.9}, {"metric": "predictive_parity_gap", "max": 0.1}]
-    outcome = train(order_for(sqlite, {"rules": rules}))
-    assert outcome.status == "rejected"
-    assert "predictive_parity_gap gets significantly worse" in outcome.reason
+    result = train(request_for(sqlite, {"rules": rules}))
+    assert result.status == "rejected"
+    assert "predictive_parity_gap gets significantly worse" in result.reason
 
 
 @pytest.mark.parametrize(
@@ -174,9 +174,9 @@ def test_breaking_another_rule_is_rejected_with_its_name(sqlite):
 def test_each_tunable_target_is_met(sqlite, rule, flipped):
     rows = people(10_000)
     log(sqlite, [row | {"pred": 1 - row["pred"]} for row in rows] if flipped else rows)
-    outcome = train(order_for(sqlite, {"rules": [rule], "favorable": "negative" if flipped else "positive"}))
-    assert outcome.status == "accepted", outcome.reason
-    assert outcome.details["candidate"][rule["metric"]] <= rule["max"] < outcome.details["live"][rule["metric"]]
+    result = train(request_for(sqlite, {"rules": [rule], "favorable": "negative" if flipped else "positive"}))
+    assert result.status == "accepted", result.reason
+    assert result.details["candidate"][rule["metric"]] <= rule["max"] < result.details["live"][rule["metric"]]
 
 
 def test_many_groups_and_their_intersections_are_tuned_together(sqlite):
@@ -187,20 +187,20 @@ def test_many_groups_and_their_intersections_are_tuned_together(sqlite):
         row |= {"h": f"h{h}", "pred": int(merit > 0), "label": int(merit + rng.normal(0, 0.6) > 0)}
     log(sqlite, rows, h="text")
     groups = {"attributes": {"h": {}}, "intersections": [["g", "h"]]}
-    outcome = train(order_for(sqlite, groups | {"retrain": {"features": ["x", "area", "h"]}}))
-    assert outcome.status == "accepted", outcome.reason
-    holdout = among(rows, parts_of(order_for(sqlite)).holdout)
+    result = train(request_for(sqlite, groups | {"retrain": {"features": ["x", "area", "h"]}}))
+    assert result.status == "accepted", result.reason
+    holdout = among(rows, parts_of(request_for(sqlite)).holdout)
     assert impact(holdout.g + holdout.h, holdout.pred) < 0.6
-    assert impact(holdout.g + holdout.h, model_of(outcome).predict(holdout)) >= 0.8
+    assert impact(holdout.g + holdout.h, model_of(result).predict(holdout)) >= 0.8
 
 
 def test_earlier_models_are_replayed_unless_their_file_has_changed(sqlite):
     log(sqlite, people())
-    order = order_for(sqlite)
-    first = train(order)
-    earlier = replace(order.job, **vars(first))
+    request = request_for(sqlite)
+    first = train(request)
+    earlier = replace(request.job, **vars(first))
     changed = replace(earlier, details={"sha256": "of other bytes"})
-    replayed, refused = card_of(train(order_for(sqlite, earlier=[earlier, changed], job_id="2")))["replay"]
+    replayed, refused = card_of(train(request_for(sqlite, earlier=[earlier, changed], job_id="2")))["replay"]
     assert replayed == {"id": "1", "status": "accepted", **first.details["candidate"]}
     assert refused["error"] == "the file has changed since it was written"
 
@@ -214,7 +214,7 @@ def test_every_engine_gives_the_same_examples_with_the_monitors_meanings(store):
     lists = {"table": "outcomes", "id": "id", "label": "result", "favorable": ["good"], "unfavorable": ["bad"]}
     changes = {"outcomes": lists | {"matures_after": "1000s"}, "attributes": {"g": {"map": {"b": "bee"}}}}
 
-    parts = parts_of(order_for(store, changes))
+    parts = parts_of(request_for(store, changes))
     expected = among(rows[880:1401], parts.holdout)
     assert (parts.available, len(parts.training), len(parts.holdout)) == (1301, 780, 261)
     assert sorted([*parts.validation.time, *parts.recent_holdout.time]) == [row["ts"] for row in rows[880:]]
@@ -225,7 +225,7 @@ def test_every_engine_gives_the_same_examples_with_the_monitors_meanings(store):
     assert [groups.names[i] for i in groups.index] == expected.g.replace("b", "bee").tolist()
 
     separate = {"max_rows": 500, "data": {"table": "predictions", "label": "label"}}
-    capped = parts_of(order_for(store, {"retrain": separate}))
+    capped = parts_of(request_for(store, {"retrain": separate}))
     assert 495 <= len(capped.training) <= 500
     assert 495 <= len(capped.validation) + len(capped.holdout) <= 500
     assert capped.holdout.time.max() > rows[-30]["ts"]
@@ -235,14 +235,14 @@ def test_every_engine_gives_the_same_examples_with_the_monitors_meanings(store):
 def test_a_separate_training_set_is_what_is_learnt_from(sqlite):
     log(sqlite, people())
     log(sqlite, people(7000, seed=2), "history")
-    outcome = train(order_for(sqlite, {"retrain": {"data": {"table": "history"}}}))
-    assert [card_of(outcome)["data"][part]["rows"] for part in ("training", "holdout")] == [7000, 2500]
+    result = train(request_for(sqlite, {"retrain": {"data": {"table": "history"}}}))
+    assert [card_of(result)["data"][part]["rows"] for part in ("training", "holdout")] == [7000, 2500]
 
 
 def test_amounts_stored_as_text_are_read_as_numbers_on_request(sqlite):
     log(sqlite, rows := people(1000))
     sqlite.execute("UPDATE predictions SET area = x")
-    parts = parts_of(order_for(sqlite, {"retrain": {"features": {"area": {"categorical": False}}}}))
+    parts = parts_of(request_for(sqlite, {"retrain": {"features": {"area": {"categorical": False}}}}))
     assert parts.training.features["area"] == pytest.approx([row["x"] for row in rows[:600]])
 
 
@@ -250,7 +250,9 @@ def test_absent_events_are_labels(sqlite):
     log(sqlite, rows := people(1000))
     sqlite.create("defaults", {"id": "int"}, [[row["id"]] for row in rows if not row["label"]])
     events = {"table": "defaults", "id": "id", "label": None, "favorable": None}
-    parts = parts_of(order_for(sqlite, {"outcomes": events | {"absent_means": "favorable", "observed_when": "always"}}))
+    parts = parts_of(
+        request_for(sqlite, {"outcomes": events | {"absent_means": "favorable", "observed_when": "always"}})
+    )
     assert parts.training.label.tolist() == [row["label"] for row in rows[:600]]
 
 
@@ -264,11 +266,11 @@ def test_rows_stand_for_those_that_were_left_out(sqlite, how):
     else:
         log(sqlite, [row if row["pred"] or row["id"] % 5 == 0 else row | {"label": None} for row in rows])
         changes = {"outcomes": {"observed_when": "favorable", "representative": True}}
-    outcome, whole = train(order_for(sqlite, changes)), pd.DataFrame(rows[24_000:])
-    assert outcome.status == "accepted", outcome.reason
-    predictions = model_of(outcome).predict(whole)
-    assert outcome.details["live"]["disparate_impact"] == pytest.approx(impact(whole.g, whole.pred), abs=0.06)
-    assert outcome.details["candidate"]["disparate_impact"] == pytest.approx(impact(whole.g, predictions), abs=0.06)
+    result, whole = train(request_for(sqlite, changes)), pd.DataFrame(rows[24_000:])
+    assert result.status == "accepted", result.reason
+    predictions = model_of(result).predict(whole)
+    assert result.details["live"]["disparate_impact"] == pytest.approx(impact(whole.g, whole.pred), abs=0.06)
+    assert result.details["candidate"]["disparate_impact"] == pytest.approx(impact(whole.g, predictions), abs=0.06)
     assert predictions.mean() == pytest.approx(whole.pred.mean(), abs=0.04)
 
 
@@ -296,4 +298,4 @@ def test_what_cannot_be_trained_on_ends_with_a_reason(sqlite, sql, retrain, reas
     log(sqlite, people(1500))
     sqlite.execute(sql)
     with pytest.raises(ExporterError, match=reason):
-        train(order_for(sqlite, {"retrain": retrain}))
+        train(request_for(sqlite, {"retrain": retrain}))

@@ -7,10 +7,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from exporter.config.retrain import Webhook
-from exporter.retrain.handoff import hand_off
-from exporter.retrain.order import JobError
-from exporter.retrain.webhook import post, wrapped
-from tests.retrain.lending import RULE, log, order_for, people
+from exporter.retrain.handoff import hand_off, post, wrapped
+from exporter.retrain.request import JobError
+from tests.retrain.lending import RULE, log, people, request_for
 
 
 @pytest.fixture
@@ -48,8 +47,8 @@ def test_the_job_and_its_balanced_weights_arrive_inside_the_configured_body(sqli
     log(sqlite, [*rows, rows[0] | {"id": -1, "g": "one of a kind"}])
     body = {"dag_run_id": "fairness-{id}", "conf": "{job}"}
     webhook = {"url": f"{receiver.url}/runs".replace("//", "//me:p%40ss@"), "headers": {"X-Key": "k"}, "body": body}
-    order = order_for(sqlite, base={"min_group_size": 30, "rules": [RULE], "retrain": {"webhook": webhook}})
-    assert hand_off(order).status == "handed_off"
+    request = request_for(sqlite, base={"min_group_size": 30, "rules": [RULE], "retrain": {"webhook": webhook}})
+    assert hand_off(request).status == "handed_off"
     [(path, headers, sent)] = receiver.seen
     assert (path, headers["X-Key"], headers["Idempotency-Key"]) == ("/runs", "k", "1")
     assert headers["Authorization"] == "Basic bWU6cEBzcw=="

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from exporter.audit.period import Period
-from exporter.durations import format_instant
+from exporter.analysis.audit import Period
+from exporter.core.durations import format_instant
 from tests import oracle
 from tests.stores import DAY, NOW, at
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from exporter.values import is_non_answer, normalise
+from exporter.core.values import is_non_answer, normalise
 from tests.stores import DAY, NOW
 
 COLUMNS = {"id": "int", "ts": "int", "g": "text", "h": "text", "pred": "int"}

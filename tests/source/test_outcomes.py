@@ -2,8 +2,8 @@
 
 import pytest
 
-from exporter.errors import ConfigError
-from exporter.source.database import Session
+from exporter.core.errors import ConfigError
+from exporter.source.connection import Session
 from tests.stores import DAY, HOUR, NOW, at, merged
 
 JOINED = {"outcomes": {"table": "outcomes", "id": "pid"}}

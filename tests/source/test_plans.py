@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from exporter.source.database import Session
+from exporter.config.model import aggregations_of
+from exporter.source.connection import Session
 from exporter.source.dialects.sqlite import SQLite
-from exporter.source.layout import tallies_of
+from exporter.source.query.selection import AsOf
 from exporter.source.reader import Reader
-from exporter.source.selection import AsOf
 from tests.stores import DAY, HOUR, NOW, at
 
 STOP = int(NOW)
@@ -31,10 +31,12 @@ def index(store):
 
 def counter(store, model):
     """A function that counts the last so many seconds in one slice."""
-    wired, database = store.open(model)
-    reader = Reader(database, "m", wired.model, cautious=False)
-    assert reader.mapping.time
-    return lambda seconds, **options: reader.count(tallies_of(wired.model), STOP - seconds, STOP, HOUR, **options)
+    resolved, database = store.open(model)
+    reader = Reader(database, "m", resolved.model, cautious=False)
+    assert reader.schema.time
+    return lambda seconds, **options: reader.count(
+        aggregations_of(resolved.model), STOP - seconds, STOP, HOUR, **options
+    )
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import pytest
 from sqlalchemy import NullPool, create_engine, make_url
 
 from exporter.config.retrain import Retrain
-from exporter.errors import SourceError
+from exporter.core.errors import SourceError
 from exporter.source.reader import Reader
-from exporter.source.training import RowRequest, logged_examples
+from exporter.source.training_rows import RowRequest, logged_rows
 from exporter.source.urls import parse_url
 from tests.servers import Postgres, wait_until
 from tests.stores import DAY, HOUR, NOW, Store
@@ -141,11 +141,11 @@ def test_a_reloaded_partition_gives_the_same_numbers_or_keeps_the_old_ones(store
 @pytest.mark.parametrize("what", ["audit", "training rows", "probes"])
 def test_every_other_reader_is_covered(store, table, what):
     fill(store)
-    wired, database = store.open(MODEL)
-    reader = Reader(database, "m", wired.model)
+    resolved, database = store.open(MODEL)
+    reader = Reader(database, "m", resolved.model)
     read = {
         "audit": lambda: store.groups(MODEL)["a"]["base_rate"],
-        "training rows": lambda: logged_examples(reader, Retrain(features=["pred"]), ["g"], [LABELLED]).label.mean(),
+        "training rows": lambda: logged_rows(reader, Retrain(features=["pred"]), ["g"], [LABELLED]).label.mean(),
         "probes": lambda: database.rows(f"SELECT COUNT(*) FROM {table}")[0][0],
     }[what]
     expected = {"predictions": 240, "events": 60}[table] if what == "probes" else 0.75
@@ -244,7 +244,7 @@ def test_mariadb_renames_a_table_while_a_count_is_under_way(store, table, replac
 
 
 @on_mariadb
-def test_mariadb_refuses_a_table_that_was_truncated_after_the_snapshot(store):
+def test_mariadb_refuses_a_table_that_was_truncated_after_the_evaluation(store):
     fill(store)
     with pytest.raises(SourceError, match="definition has changed"), store.open(MODEL)[1].session() as session:  # noqa: PT012
         session.rows("SELECT COUNT(*) FROM predictions")

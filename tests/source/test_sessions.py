@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from exporter.config.schema import Source
-from exporter.errors import ConfigError, StatementTimeoutError, UnreachableError
-from exporter.source.database import Database
+from exporter.config.schema import SourceConfig
+from exporter.core.errors import ConfigError, StatementTimeoutError, UnreachableError
+from exporter.source.connection import Database
 from tests.stores import DAY, NOW, Store, at
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT COUNT(*) FROM n"
 
 
 def source(url, **options):
-    return Database("sources.db", Source(url=url, **options), Path())
+    return Database("sources.db", SourceConfig(url=url, **options), Path())
 
 
 def test_ctrl_c_during_a_statement_is_not_taken_for_a_timeout(sqlite):

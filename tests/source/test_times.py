@@ -9,13 +9,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from exporter.audit.period import Period
-from exporter.counts.counts import rows_by_bucket
-from exporter.counts.refresh import Refresher
-from exporter.errors import ConfigError, ExporterError
+from exporter.analysis.audit import Period
+from exporter.core.counts import TOTAL, rows_by_bucket
+from exporter.core.errors import ConfigError, ExporterError
+from exporter.refresh.refresher import Refresher
 from exporter.source.dialects import ADAPTERS
 from exporter.source.reader import Reader
-from exporter.tallies import TOTAL
 from tests.stores import DAY, HOUR, NOW, Raw, at
 
 START = int(NOW) // DAY * DAY - 3 * DAY
@@ -62,9 +61,9 @@ def forms(engine):
 
 
 def buckets(store, column, zone="UTC", start=START, stop=STOP, width=HOUR):
-    wired, database = store.open({"outcomes": None, "predictions": {"id": None, "time": column, "timezone": zone}})
-    counted = Reader(database, "m", wired.model, cautious=False).count([TOTAL], start, stop, width)
-    rows = rows_by_bucket(counted.sheets, start // width, stop // width)
+    resolved, database = store.open({"outcomes": None, "predictions": {"id": None, "time": column, "timezone": zone}})
+    counted = Reader(database, "m", resolved.model, cautious=False).count([TOTAL], start, stop, width)
+    rows = rows_by_bucket(counted.by_aggregation, start // width, stop // width)
     return {start // width + index: number for index, number in enumerate(rows.tolist()) if number}
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from exporter.errors import ConfigError, ExporterError
-from exporter.source import tables
-from exporter.source.database import Session
+from exporter.core.errors import ConfigError, ExporterError
+from exporter.source.connection import Session
+from exporter.source.schema import tables
 from tests.stores import DAY, NOW, Raw, at
 
 YESTERDAY = at(NOW - DAY)

@@ -10,13 +10,13 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import NullPool, create_engine, text
 
-from exporter.errors import StateError
+from exporter.core.errors import StateError
+from exporter.daemon.http.status_page import PastEventsReader
 from exporter.source.urls import parse_url
-from exporter.state import alarm_format, revision, tables
-from exporter.state.database import NewerStateError, State
-from exporter.state.episodes import recent_episodes
-from exporter.state.jobs import Status, Trigger, count_jobs, create_job, interrupt_abandoned, recent_jobs, save_job
-from exporter.web.page.history import Archive
+from exporter.state import alarms, database, tables
+from exporter.state.alarms import recent_episodes
+from exporter.state.database import NewerStateError, StateDatabase
+from exporter.state.jobs import JobStatus, Trigger, count_jobs, create_job, interrupt_abandoned, recent_jobs, save_job
 from tests.release import frozen
 from tests.retrain.lending import write_config
 from tests.servers import run_command
@@ -34,12 +34,12 @@ class Saved:
     def __init__(self, store, url):
         self.store, self.url, self.path = store, url, store.folder / "state.db"
         self.engine = create_engine(parse_url("state", url, store.folder), poolclass=NullPool)
-        self.state = State(url, store.folder)
+        self.state = StateDatabase(url, store.folder)
         fill(store)
         store.watch(MODEL, state=self.state).refresh()
         job = create_job(self.state, "m", Trigger.BREACH, NOW, lambda _: "")
         details = {"live": {"accuracy": 0.5}, "candidate": {"accuracy": 0.75}}
-        ended = {"status": Status.ACCEPTED, "reason": "better", "artifact": "m.skops", "finished": NOW + 2}
+        ended = {"status": JobStatus.ACCEPTED, "reason": "better", "artifact": "m.skops", "finished": NOW + 2}
         self.job = replace(job, started=NOW + 1, details=details, **ended)
         save_job(self.state, self.job, NOW + 2)
         self._rows = {table: self.rows(table.name) for table in CHECKED}
@@ -62,7 +62,7 @@ class Saved:
     def restart(self):
         """A monitor that has started as the daemon starts it."""
         self.state.close()
-        self.state = State(self.url, self.store.folder)
+        self.state = StateDatabase(self.url, self.store.folder)
         self.state.check_rows()
         return self.store.watch(MODEL, NOW + 60, self.state)
 
@@ -127,19 +127,19 @@ def test_no_reader_serves_a_value_that_is_damaged_while_the_daemon_runs(saved):
         [row] = saved.rows(table)
         sql, value = damages(row[column], random.Random(1), any_bytes="sqlite" in saved.url)[-1]
         saved.execute(f'UPDATE {table} SET "{column}" = {sql}', value=value)
-        assert count_jobs(saved.state, "m")[Status.ACCEPTED] in (0, 1)
+        assert count_jobs(saved.state, "m")[JobStatus.ACCEPTED] in (0, 1)
         interrupt_abandoned(saved.state, NOW + HOUR)
-        assert Archive(saved.state).read(["m"])["m"].jobs == ([] if table == "fairness_jobs" else [saved.job])
+        assert PastEventsReader(saved.state).read(["m"])["m"].jobs == ([] if table == "fairness_jobs" else [saved.job])
         assert recent_episodes(saved.state, "m") == ([] if table == "fairness_episodes" else [episode])
         assert_monitored(watch)
 
 
 def test_a_job_whose_row_was_lost_while_it_ran_still_has_its_end_recorded(saved):
-    running = replace(create_job(saved.state, "m", Trigger.COMMAND, NOW, lambda _: ""), status=Status.RUNNING)
+    running = replace(create_job(saved.state, "m", Trigger.COMMAND, NOW, lambda _: ""), status=JobStatus.RUNNING)
     saved.execute("UPDATE fairness_jobs SET created = 1 WHERE id = :id", id=running.id)
     assert recent_jobs(saved.state, "m") == [saved.job]
     assert not save_job(saved.state, running, NOW)
-    save_job(saved.state, promoted := replace(running, status=Status.PROMOTED), NOW)
+    save_job(saved.state, promoted := replace(running, status=JobStatus.PROMOTED), NOW)
     assert recent_jobs(saved.state, "m") == [promoted, saved.job]
 
 
@@ -169,7 +169,7 @@ def test_a_damaged_format_number_is_mended(saved, change, caplog):
 
 def test_the_next_format_is_not_taken_for_damage(saved):
     with saved.engine.begin() as connection:
-        revision.write(connection, f"{int(tables.REVISION) + 1:04}")
+        database.write(connection, f"{int(tables.REVISION) + 1:04}")
     with pytest.raises(NewerStateError):
         saved.restart()
 
@@ -178,7 +178,7 @@ def test_rounded_floats_on_the_server_are_not_taken_for_damage(sqlite, postgres)
     url = postgres.create_database()
     with create_engine(parse_url("state", url, sqlite.folder), poolclass=NullPool).begin() as connection:
         connection.exec_driver_sql(f"ALTER DATABASE {url.rpartition('/')[2]} SET extra_float_digits = 0")
-    with closing(State(url, sqlite.folder)) as state:
+    with closing(StateDatabase(url, sqlite.folder)) as state:
         job = create_job(state, "m", Trigger.COMMAND, NOW + 0.1234567, lambda _: "")
         assert recent_jobs(state, "m") == [job]
 
@@ -188,11 +188,11 @@ def test_whatever_byte_of_the_first_formats_alarms_is_changed_they_are_refused_o
     refused = 0
     for place in range(len(data)):
         try:
-            alarms = alarm_format.decode_alarms((data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]).decode())
+            read = alarms.decode_alarms((data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]).decode())
         except (KeyError, TypeError, ValueError):
             refused += 1
         else:
-            assert alarm_format.decode_alarms(alarm_format.encode_alarms(alarms)) == alarms
+            assert alarms.decode_alarms(alarms.encode_alarms(read)) == read
     assert refused > len(data) / 3
 
 
@@ -207,10 +207,10 @@ def test_damage_from_before_the_checksums_does_not_stop_the_migration(tmp_path, 
             UPDATE fairness_episodes SET started = 'x' WHERE ended IS NOT NULL;
             UPDATE fairness_jobs SET status = 'rejectee' WHERE status = 'rejected';
         """)
-    state = State(url, tmp_path)
+    state = StateDatabase(url, tmp_path)
     state.check_rows()
     _, monitors = frozen.started(frozen.config_without_log(tmp_path), state)
-    assert [name for name, monitor in monitors.items() if monitor.ledger] == ["fraud", "routing", "credit"]
+    assert [name for name, monitor in monitors.items() if monitor.count_cache] == ["fraud", "routing", "credit"]
     assert [episode.subject.group for episode in monitors["loans"].alarms.open] == ["female"]
     assert (len(recent_jobs(state, None)), len(recent_episodes(state, "loans")), len(errors(caplog))) == (7, 1, 6)
 

@@ -7,20 +7,18 @@ from dataclasses import MISSING, fields, replace
 import numpy as np
 import pytest
 
-from exporter.config.model import Model
-from exporter.counts.counts import Counts
-from exporter.counts.ledger import Ledger
-from exporter.drift.alarms import Alarms, Episode, Signal, Subject
-from exporter.drift.rules import Rule
-from exporter.fairness.spec import Scope
-from exporter.source.layout import fingerprint
-from exporter.state import alarm_format, ledgers
-from exporter.state.jobs import Status, Trigger
-from exporter.tallies import Cell, Kind, Sheet, Tally
+from exporter.alarms.episodes import Alarms, AlarmSubject, Episode, FeedbackSignal
+from exporter.alarms.rules import Rule
+from exporter.config.model import Model, fingerprint
+from exporter.core.counts import Aggregation, AggregationKind, BucketCounts, Cell, Counts
+from exporter.metrics.spec import Scope
+from exporter.refresh.cache import CountCache
+from exporter.state import alarms, counts
+from exporter.state.jobs import JobStatus, Trigger
 from tests.release.frozen import stored_rows
 
 SCOPE = Scope(attribute="sex", segment="acme", class_="fast", feature="area")
-SUBJECT = Subject(metric="accuracy_gap", window="7d", scope=SCOPE, group="größe")
+SUBJECT = AlarmSubject(metric="accuracy_gap", window="7d", scope=SCOPE, group="größe")
 RULE = Rule(
     definitions=("digest",),
     metric="accuracy_gap",
@@ -54,7 +52,7 @@ ALARMS = Alarms(
     rules=(RULE,),
     cleared=((SUBJECT, 9),),
     widening=((SUBJECT, True),),
-    signals=(Signal(name="group_share_falling", scope=SCOPE, group="f", holds=True),),
+    signals=(FeedbackSignal(name="group_share_falling", scope=SCOPE, group="f", holds=True),),
 )
 
 
@@ -64,31 +62,29 @@ def test_the_examples_set_every_field_so_that_a_new_one_cannot_go_unstored(examp
 
 
 def test_every_field_is_read_back():
-    assert alarm_format.decode_alarms(alarm_format.encode_alarms(ALARMS)) == replace(ALARMS, ended=())
-    assert alarm_format.decode_episode(alarm_format.encode_episode(EPISODE)) == EPISODE
+    assert alarms.decode_alarms(alarms.encode_alarms(ALARMS)) == replace(ALARMS, ended=())
+    assert alarms.decode_episode(alarms.encode_episode(EPISODE)) == EPISODE
 
 
 def test_a_key_that_a_later_release_adds_is_ignored():
-    later = json.loads(alarm_format.encode_episode(EPISODE)) | {"added": 1}
-    assert alarm_format.decode_episode(json.dumps(later)) == EPISODE
+    later = json.loads(alarms.encode_episode(EPISODE)) | {"added": 1}
+    assert alarms.decode_episode(json.dumps(later)) == EPISODE
 
 
 def test_a_subject_is_always_the_same_text():
     expected = r'["accuracy_gap", "7d", ["sex", "acme", "fast", "area"], "gr\u00f6\u00dfe"]'
-    assert alarm_format.encode_subject(SUBJECT) == expected
+    assert alarms.encode_subject(SUBJECT) == expected
 
 
 def test_statuses_and_triggers_keep_their_stored_names():
     jobs = stored_rows("fairness_jobs")
-    assert {job["status"] for job in jobs} <= {status.value for status in Status}
+    assert {job["status"] for job in jobs} <= {status.value for status in JobStatus}
     assert {job["trigger"] for job in jobs} <= {trigger.value for trigger in Trigger}
 
 
 def test_counts_are_written_as_the_first_release_wrote_them():
     for row in stored_rows("fairness_counts"):
-        old, new = (
-            np.load(io.BytesIO(data)) for data in (row["ledger"], ledgers.encode(ledgers.decode(row["ledger"])))
-        )
+        old, new = (np.load(io.BytesIO(data)) for data in (row["ledger"], counts.encode(counts.decode(row["ledger"]))))
         assert json.loads(new["header"].tobytes()) == json.loads(old["header"].tobytes())
         for name in set(old) - {"header"}:
             np.testing.assert_array_equal(new[name], old[name], strict=True)
@@ -110,9 +106,11 @@ def test_the_fingerprint_of_a_model_with_every_key_stays_the_same():
 
 
 def test_counts_of_every_kind_are_read_back():
-    sheet = Sheet((Cell("a", "n/a"),), np.array([3]), np.array([0], dtype=np.int32), np.array([[7.0]]))
-    ledger = Ledger(Counts(3600, {(Tally(kind, "g"), ""): sheet for kind in Kind}), first=3)
-    read = ledgers.decode(ledgers.encode(ledger)).counts.sheets
+    bucket_counts = BucketCounts((Cell("a", "n/a"),), np.array([3]), np.array([0], dtype=np.int32), np.array([[7.0]]))
+    count_cache = CountCache(
+        Counts(3600, {(Aggregation(kind, "g"), ""): bucket_counts for kind in AggregationKind}), first=3
+    )
+    read = counts.decode(counts.encode(count_cache)).counts.by_aggregation
     assert {key: found.rows_by_cell() for key, found in read.items()} == {
-        key: {Cell("a", "n/a"): 7} for key in ledger.counts.sheets
+        key: {Cell("a", "n/a"): 7} for key in count_cache.counts.by_aggregation
     }

@@ -12,12 +12,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from exporter.errors import StateError
+from exporter.core.errors import StateError
 from exporter.state import tables
-from exporter.state.database import State
-from exporter.state.episodes import recent_episodes
-from exporter.state.jobs import Status, Trigger, create_job, recent_jobs, save_job
-from exporter.state.ledgers import encode, load_ledger
+from exporter.state.alarms import recent_episodes
+from exporter.state.counts import encode, load_count_cache
+from exporter.state.database import StateDatabase
+from exporter.state.jobs import JobStatus, Trigger, create_job, recent_jobs, save_job
 from tests.servers.waiting import wait_until
 from tests.stores import DAY, HOUR, NOW, at
 
@@ -26,7 +26,7 @@ both = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 
 @pytest.fixture
 def state(store):
-    state = State(store.url, store.folder)
+    state = StateDatabase(store.url, store.folder)
     yield state
     state.close()
 
@@ -124,9 +124,9 @@ def test_a_kill_during_a_save_leaves_counts_and_watermark_together(store, state)
             saver.stdout.readline()
             time.sleep(delay)
             saver.kill()
-        ledger = load_ledger(state, "m", "f")
-        assert set(ledger.checked) == {ledger.watermark}
-        assert len(encode(ledger)) > 4_000_000
+        count_cache = load_count_cache(state, "m", "f")
+        assert set(count_cache.checked) == {count_cache.watermark}
+        assert len(encode(count_cache)) > 4_000_000
 
 
 @pytest.mark.parametrize("store", ["postgres"], indirect=True)
@@ -144,13 +144,13 @@ def test_replicas_create_one_job_whatever_the_default_isolation(store, state):
 @both
 def test_a_job_ends_whatever_its_reason_quotes(store, state):
     job = create_job(state, "m", Trigger.COMMAND, NOW, lambda _: "")
-    save_job(state, replace(job, status=Status.FAILED, reason="a\0b"), NOW)
-    assert [(job.status, job.reason) for job in recent_jobs(state, "m")] == [(Status.FAILED, "a\\x00b")]
+    save_job(state, replace(job, status=JobStatus.FAILED, reason="a\0b"), NOW)
+    assert [(job.status, job.reason) for job in recent_jobs(state, "m")] == [(JobStatus.FAILED, "a\\x00b")]
 
 
 def test_a_server_that_never_answers_holds_up_one_caller_only(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        state = State(f"postgresql://u@127.0.0.1:{silent.getsockname()[1]}/db?connect_timeout=2", tmp_path)
+        state = StateDatabase(f"postgresql://u@127.0.0.1:{silent.getsockname()[1]}/db?connect_timeout=2", tmp_path)
         for _ in range(3):
             with pytest.raises(StateError, match="timeout"):
                 recent_jobs(state, "m")
@@ -162,7 +162,7 @@ def test_a_server_that_never_answers_holds_up_one_caller_only(tmp_path):
 
 def test_reordering_keys_or_raising_a_cap_ends_no_breach(sqlite):
     fill(sqlite)
-    state = State("sqlite:///state.db", sqlite.folder)
+    state = StateDatabase("sqlite:///state.db", sqlite.folder)
     attributes = {"g": {}, "h": {"column": "g", "map": {"a": "x", "b": "y"}}}
     first = sqlite.watch({"attributes": attributes}, state=state)
     first.refresh()

@@ -10,18 +10,18 @@ from typing import Any
 
 from sqlalchemy import URL, NullPool
 
-from exporter.source.dialects.portable import Dialect, Result, Type
+from exporter.source.dialects.base import ColumnType, Dialect, QueryResult
 from exporter.source.urls import in_memory
 
 _TYPES = {
-    "BOOLEAN": Type.BOOLEAN,
-    "U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER": Type.INTEGER,
-    "FLOAT": Type.SINGLE,
-    "DOUBLE|DECIMAL.*": Type.NUMBER,
-    "VARCHAR": Type.TEXT,
-    "TIMESTAMP WITH TIME ZONE": Type.INSTANT,
-    "TIMESTAMP(_.*)?": Type.LOCAL,
-    "DATE": Type.DATE,
+    "BOOLEAN": ColumnType.BOOLEAN,
+    "U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER": ColumnType.INTEGER,
+    "FLOAT": ColumnType.SINGLE,
+    "DOUBLE|DECIMAL.*": ColumnType.NUMBER,
+    "VARCHAR": ColumnType.TEXT,
+    "TIMESTAMP WITH TIME ZONE": ColumnType.INSTANT,
+    "TIMESTAMP(_.*)?": ColumnType.LOCAL,
+    "DATE": ColumnType.DATE,
 }
 _FILE = re.compile(r".*\.(parquet|csv|tsv|json|jsonl|ndjson)(\.gz|\.zst)?", re.IGNORECASE)
 
@@ -49,7 +49,7 @@ class DuckDB(Dialect):
         yield
         connection.execute("ROLLBACK")
 
-    def execute(self, connection: Any, sql: str) -> Result:
+    def execute(self, connection: Any, sql: str) -> QueryResult:
         import duckdb  # an extra
 
         if len(connection.extract_statements(sql)) != 1:
@@ -59,7 +59,7 @@ class DuckDB(Dialect):
         timer.start()
         try:
             connection.execute(sql)
-            return Result.of(connection)  # rows are streamed, so fetching them is under the timer too
+            return QueryResult.of(connection)  # rows are streamed, so fetching them is under the timer too
         finally:
             timer.cancel()
 
@@ -69,8 +69,10 @@ class DuckDB(Dialect):
     def explain(self, error: Exception) -> str:
         return str(error).split("\n\nLINE")[0].split("\nOriginal Line")[0]
 
-    def type_of(self, description: Sequence[Any]) -> Type:
-        return next((kind for name, kind in _TYPES.items() if re.fullmatch(name, str(description[1]))), Type.OTHER)
+    def type_of(self, description: Sequence[Any]) -> ColumnType:
+        return next(
+            (kind for name, kind in _TYPES.items() if re.fullmatch(name, str(description[1]))), ColumnType.OTHER
+        )
 
     def file(self, name: str) -> str | None:
         if not _FILE.fullmatch(name):

@@ -6,18 +6,18 @@ from typing import Any
 
 from sqlalchemy import URL
 
-from exporter.source.dialects.portable import CONNECT_TIMEOUT, LOCK_TIMEOUT, NUMERAL, Dialect, Type
+from exporter.source.dialects.base import CONNECT_TIMEOUT, LOCK_TIMEOUT, NUMERAL, ColumnType, Dialect
 
 # The protocol's field type codes.
 _TYPES = {
-    **dict.fromkeys((1, 2, 3, 8, 9, 13), Type.INTEGER),
-    16: Type.BOOLEAN,  # BIT
-    4: Type.SINGLE,
-    **dict.fromkeys((0, 5, 246), Type.NUMBER),
-    **dict.fromkeys((15, *range(247, 255)), Type.TEXT),
-    7: Type.INSTANT,
-    12: Type.LOCAL,
-    **dict.fromkeys((10, 14), Type.DATE),
+    **dict.fromkeys((1, 2, 3, 8, 9, 13), ColumnType.INTEGER),
+    16: ColumnType.BOOLEAN,  # BIT
+    4: ColumnType.SINGLE,
+    **dict.fromkeys((0, 5, 246), ColumnType.NUMBER),
+    **dict.fromkeys((15, *range(247, 255)), ColumnType.TEXT),
+    7: ColumnType.INSTANT,
+    12: ColumnType.LOCAL,
+    **dict.fromkeys((10, 14), ColumnType.DATE),
 }
 _TIMEOUTS = (1969, 3024)  # MariaDB's and MySQL's
 
@@ -53,8 +53,8 @@ class MySQL(Dialect):
     def explain(self, error: Exception) -> str:
         return str(error.args[-1]) if error.args else str(error)
 
-    def type_of(self, description: Sequence[Any]) -> Type:
-        return _TYPES.get(description[1], Type.OTHER)
+    def type_of(self, description: Sequence[Any]) -> ColumnType:
+        return _TYPES.get(description[1], ColumnType.OTHER)
 
     def string(self, text: str) -> str:
         return f"X'{text.encode().hex()}'"  # what a backslash means in a string depends on sql_mode
@@ -65,15 +65,15 @@ class MySQL(Dialect):
     def first(self, rows: int) -> str:
         return f"LIMIT {rows}"
 
-    def exact(self, sql: str, kind: Type) -> str:
+    def exact(self, sql: str, kind: ColumnType) -> str:
         if kind.numeric:
             return sql
         # The default collations merge values that differ by an accent.
-        return f"({sql} + 0)" if kind is Type.BOOLEAN else f"CAST(CONVERT({sql} USING utf8mb4) AS BINARY)"
+        return f"({sql} + 0)" if kind is ColumnType.BOOLEAN else f"CAST(CONVERT({sql} USING utf8mb4) AS BINARY)"
 
-    def join_key(self, sql: str, kind: Type) -> str:
+    def join_key(self, sql: str, kind: ColumnType) -> str:
         # Exact whatever the collation, and short enough for the server to index a derived table on.
-        return f"UNHEX(SHA2({sql}, 224))" if kind is Type.TEXT else sql
+        return f"UNHEX(SHA2({sql}, 224))" if kind is ColumnType.TEXT else sql
 
     def fold(self, sql: str) -> str:
         return f"TRIM(CONVERT({sql} USING utf8mb4)) COLLATE utf8mb4_unicode_520_ci"

@@ -6,17 +6,17 @@ from typing import Any
 
 from sqlalchemy import URL
 
-from exporter.source.dialects.portable import CONNECT_TIMEOUT, LOCK_TIMEOUT, NUMERAL, Dialect, Result, Type
+from exporter.source.dialects.base import CONNECT_TIMEOUT, LOCK_TIMEOUT, NUMERAL, ColumnType, Dialect, QueryResult
 
 _TYPES = {
-    16: Type.BOOLEAN,
-    **dict.fromkeys((20, 21, 23), Type.INTEGER),
-    700: Type.SINGLE,
-    **dict.fromkeys((701, 1700), Type.NUMBER),
-    **dict.fromkeys((25, 1042, 1043), Type.TEXT),
-    1184: Type.INSTANT,
-    1114: Type.LOCAL,
-    1082: Type.DATE,
+    16: ColumnType.BOOLEAN,
+    **dict.fromkeys((20, 21, 23), ColumnType.INTEGER),
+    700: ColumnType.SINGLE,
+    **dict.fromkeys((701, 1700), ColumnType.NUMBER),
+    **dict.fromkeys((25, 1042, 1043), ColumnType.TEXT),
+    1184: ColumnType.INSTANT,
+    1114: ColumnType.LOCAL,
+    1082: ColumnType.DATE,
 }
 
 # A statement takes its snapshot before it waits for its locks, but then opens each table as it is now. After a TRUNCATE
@@ -91,9 +91,9 @@ class PostgreSQL(Dialect):
     def prefer_hashing(self, connection: Any, *, on: bool) -> None:
         connection.execute(f"SET LOCAL enable_sort = {not on}")
 
-    def execute(self, connection: Any, sql: str) -> Result:
+    def execute(self, connection: Any, sql: str) -> QueryResult:
         # Binary results use the extended protocol, in which the server refuses "...; COMMIT; DELETE ...".
-        return Result.of(connection.execute(sql, binary=True))
+        return QueryResult.of(connection.execute(sql, binary=True))
 
     def timed_out(self, error: Exception) -> bool:
         """Also a standby that cancels a long read, for which a shorter statement is the cure too."""
@@ -102,8 +102,8 @@ class PostgreSQL(Dialect):
     def explain(self, error: Exception) -> str:
         return getattr(getattr(error, "diag", None), "message_primary", None) or str(error)
 
-    def type_of(self, description: Sequence[Any]) -> Type:
-        return _TYPES.get(description[1], Type.OTHER)
+    def type_of(self, description: Sequence[Any]) -> ColumnType:
+        return _TYPES.get(description[1], ColumnType.OTHER)
 
     def string(self, text: str) -> str:
         return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
@@ -111,8 +111,8 @@ class PostgreSQL(Dialect):
     def timestamp(self, text: str, *, zoned: bool) -> str:
         return f"TIMESTAMPTZ '{text}+00'" if zoned else f"TIMESTAMP '{text}'"
 
-    def exact(self, sql: str, kind: Type) -> str:
-        return sql if kind.numeric or kind is Type.BOOLEAN else f'({self.text(sql)} COLLATE "C")'
+    def exact(self, sql: str, kind: ColumnType) -> str:
+        return sql if kind.numeric or kind is ColumnType.BOOLEAN else f'({self.text(sql)} COLLATE "C")'
 
     def fold(self, sql: str) -> str:
         return f'LOWER(TRIM({sql}) COLLATE "default") COLLATE "C"'

@@ -9,8 +9,8 @@ from typing import Any
 
 from sqlalchemy import URL, NullPool
 
-from exporter.source.dialects.portable import LOCK_TIMEOUT, Dialect, Result, Type
-from exporter.values import normalise
+from exporter.core.values import normalise
+from exporter.source.dialects.base import LOCK_TIMEOUT, ColumnType, Dialect, QueryResult
 
 
 class SQLite(Dialect):
@@ -34,7 +34,7 @@ class SQLite(Dialect):
         yield
         connection.rollback()
 
-    def execute(self, connection: Any, sql: str) -> Result:
+    def execute(self, connection: Any, sql: str) -> QueryResult:
         deadline = time.monotonic() + self.timeout
         connection.set_progress_handler(lambda: time.monotonic() > deadline, 200_000)
         try:
@@ -56,16 +56,16 @@ class SQLite(Dialect):
     def first(self, rows: int) -> str:
         return f"LIMIT {rows}"
 
-    def exact(self, sql: str, kind: Type) -> str:
+    def exact(self, sql: str, kind: ColumnType) -> str:
         return f"({sql} COLLATE BINARY)"
 
-    def join_key(self, sql: str, kind: Type) -> str:
+    def join_key(self, sql: str, kind: ColumnType) -> str:
         return self.exact(sql, kind)
 
     def fold(self, sql: str) -> str:
         return f"normalised(CAST({sql} AS BLOB))"  # as text, bytes that are not UTF-8 would be an error
 
-    def number(self, sql: str, kind: Type) -> str:
+    def number(self, sql: str, kind: ColumnType) -> str:
         # Compared with a number, text becomes one only if all of it is a numeral.
         numeral = f"CAST({sql} AS REAL) = TRIM({sql})"
         return self.finite(f"CASE WHEN typeof({sql}) IN ('integer', 'real') OR {numeral} THEN CAST({sql} AS REAL) END")

@@ -1,5 +1,6 @@
 """Trino. A statement is a single SELECT, and there are no transactions to rely on."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,17 +8,17 @@ from typing import Any
 
 from sqlalchemy import URL
 
-from exporter.source.dialects.portable import Dialect, Type
+from exporter.source.dialects.base import ColumnType, Dialect
 
 _TYPES = {
-    "boolean": Type.BOOLEAN,
-    "(tiny|small|big)int|integer": Type.INTEGER,
-    "real": Type.SINGLE,
-    "double|decimal.*": Type.NUMBER,
-    "varchar.*": Type.TEXT,
-    "timestamp.* with time zone": Type.INSTANT,
-    "timestamp.*": Type.LOCAL,
-    "date": Type.DATE,
+    "boolean": ColumnType.BOOLEAN,
+    "(tiny|small|big)int|integer": ColumnType.INTEGER,
+    "real": ColumnType.SINGLE,
+    "double|decimal.*": ColumnType.NUMBER,
+    "varchar.*": ColumnType.TEXT,
+    "timestamp.* with time zone": ColumnType.INSTANT,
+    "timestamp.*": ColumnType.LOCAL,
+    "date": ColumnType.DATE,
 }
 
 
@@ -29,6 +30,7 @@ class Trino(Dialect):
     def engine_options(self, url: URL) -> dict[str, Any]:
         from trino.sqlalchemy.dialect import TrinoDialect
 
+        logging.getLogger("trino").propagate = False  # It sets its own level, and logs each retry with its secrets.
         given = TrinoDialect().create_connect_args(url)[1]  # type: ignore[no-untyped-call]
         # The client ignores http_scheme in a URL, and by itself uses TLS only on port 443.
         secure = "auth" in given and not given.get("allow_insecure_auth")
@@ -53,8 +55,8 @@ class Trino(Dialect):
     def explain(self, error: Exception) -> str:
         return str(getattr(error, "message", error))
 
-    def type_of(self, description: Sequence[Any]) -> Type:
-        return next((kind for name, kind in _TYPES.items() if re.fullmatch(name, description[1])), Type.OTHER)
+    def type_of(self, description: Sequence[Any]) -> ColumnType:
+        return next((kind for name, kind in _TYPES.items() if re.fullmatch(name, description[1])), ColumnType.OTHER)
 
     def string(self, text: str) -> str:
         return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,42 @@
+"""What a monitor publishes about its model."""
+
+from dataclasses import dataclass
+
+from exporter.alarms.evaluation import Evaluation
+from exporter.core.durations import DAY
+
+# How long a model may go without a prediction once one is due, on the status page and in the alert alike.
+QUIET_BUCKETS, MAX_QUIET = 24, DAY
+
+
+@dataclass(frozen=True, kw_only=True)
+class Health:
+    """Times are epoch seconds, and None where there is nothing to say yet."""
+
+    interval: float
+    up: bool | None = None  # None until the first refresh ends
+    error: str = ""  # why the last refresh failed
+    problems: tuple[str, ...] = ()  # faults that left the refresh working, such as a withheld attribute
+    progress: float | None = None  # of a long count, from 0 to 1
+    duration: float | None = None
+    last_refresh: float | None = None
+    last_prediction: float | None = None
+    recount_age: float | None = None
+    recount_every: float | None = None
+    state_up: bool | None = None
+
+
+@dataclass(frozen=True)
+class ModelState:
+    evaluation: Evaluation
+    health: Health
+
+    @property
+    def overdue(self) -> float:
+        """The seconds from the last prediction to the last refresh where the next is overdue, and otherwise 0."""
+        health, width = self.health, self.evaluation.width
+        if health.last_refresh is None or health.last_prediction is None or not width:
+            return 0
+        silence = health.last_refresh - health.last_prediction
+        allowed = self.evaluation.spec.complete_after + width + min(QUIET_BUCKETS * width, MAX_QUIET)
+        return silence if silence > allowed else 0

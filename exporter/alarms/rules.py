@@ -1,0 +1,122 @@
+"""Limits on metrics, and how a window's readings stand against them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from exporter.core.counts import Bools, Floats
+from exporter.metrics.measure import MetricTable
+from exporter.metrics.results import MetricResult, Reasons
+from exporter.metrics.spec import Scope, Window
+
+Side = Literal["min", "max"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    metric: str
+    window: str
+    attributes: tuple[str, ...]  # "" stands for features by themselves
+    min: float | None = None
+    max: float | None = None
+    class_: str = ""
+    confirm: bool = True
+    # For each attribute, a digest of the config that the rule's numbers depend on. Release 0.1.0 stored none.
+    definitions: tuple[str, ...] = ()
+
+    @property
+    def limits(self) -> dict[Side, float]:
+        given: dict[Side, float | None] = {"min": self.min, "max": self.max}
+        return {side: limit for side, limit in given.items() if limit is not None}
+
+    def covers(self, scope: Scope) -> bool:
+        return scope.attribute in self.attributes and scope.class_ == self.class_
+
+    def same_limits(self, other: "Rule") -> bool:
+        """Whether the two rules differ only in what they cover."""
+        return replace(self, attributes=other.attributes, definitions=other.definitions) == other
+
+    def same_data(self, other: "Rule", attribute: str) -> bool:
+        """Whether both rules cover the attribute, and read the same columns and groups for it."""
+        if attribute not in self.attributes or attribute not in other.attributes:
+            return False
+        mine, theirs = (dict(zip(r.attributes, r.definitions, strict=False)).get(attribute) for r in (self, other))
+        return mine == theirs
+
+    def excludes(self, value: float) -> bool:
+        return bool(self.past(np.array(value), np.array(value)))
+
+    def past(self, lower: Floats, upper: Floats) -> Bools:
+        """Where everything from `lower` to `upper` lies beyond a limit."""
+        below = upper < (-np.inf if self.min is None else self.min)
+        return below | (lower > (np.inf if self.max is None else self.max))
+
+    def side_nearest(self, value: float) -> Side:
+        sides = list(self.limits)
+        return sides[0] if value < sum(self.limits.values()) / len(sides) else sides[-1]
+
+    def limit_nearest(self, value: float) -> float:
+        return self.limits[self.side_nearest(value)]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One rule on one table, in the rule's window. Arrays are by group."""
+
+    rule: Rule
+    table: MetricTable
+    row: int  # the rule's window, in the table's readings
+    value: Floats  # NaN where not judged; infinite for a ratio to a rate of zero
+    judged: Bools
+    past: Bools  # the estimate is beyond a limit
+    suspected: Bools  # so is its whole interval, allowing for the number of groups
+    reference: int = -1  # the index of the group compared with, if any
+
+    @property
+    def result(self) -> MetricResult:
+        return self.table.results[self.rule.metric]
+
+    @property
+    def why(self) -> Reasons:
+        return self.result.why[self.row]  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: Rule
+    scope: Scope
+    group: str
+    value: float
+    limit: float
+    significant: bool
+
+
+def judge(rules: Sequence[Rule], tables: Sequence[MetricTable], windows: Sequence[Window]) -> Iterator[Verdict]:
+    rows = {window.name: row for row, window in enumerate(windows)}
+    for rule in rules:
+        for table in tables:
+            if not rule.covers(table.scope) or rule.metric not in table.results:
+                continue
+            result, row = table.results[rule.metric], rows[rule.window]
+            judged = result.comparable[row] & (table.attribute_counts.real if table.attribute_counts else True)
+            value = np.where(judged, result.computed[row], np.nan)
+            past = rule.past(value, value)
+            suspected = past
+            if result.bounds and past.any():
+                lower, upper = result.interval(simultaneous=True)
+                suspected = past & rule.past(lower[row], upper[row])
+            # A ratio to a rate of zero is infinite after a single row, so it counts only once that is sure.
+            past = np.where(np.isinf(value), suspected, past)
+            reference = -1 if result.reference is None else int(result.reference[row])
+            yield Verdict(rule, table, row, value, judged, past, suspected, reference)
+
+
+def findings(verdicts: Sequence[Verdict]) -> list[Finding]:
+    return [
+        Finding(v.rule, v.table.scope, v.table.groups[i], value, v.rule.limit_nearest(value), bool(v.suspected[i]))
+        for v in verdicts
+        for i, value in enumerate(v.value.tolist())
+        if v.past[i]
+    ]

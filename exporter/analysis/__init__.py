@@ -1,0 +1,1 @@
+"""One-off analyses of past periods, read straight from the source."""

@@ -1,0 +1,139 @@
+"""Replays history through `evaluate`, to find what the daemon would have served."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from exporter.alarms.episodes import Alarms
+from exporter.alarms.evaluation import Evaluation, evaluate
+from exporter.alarms.history import TrendCache
+from exporter.config.model import aggregations_of
+from exporter.config.resolve import ResolvedModel
+from exporter.core.counts import Counts, pruned
+from exporter.core.durations import HOUR, format_duration, format_instant
+from exporter.core.errors import ConfigError
+from exporter.metrics.spec import windows_at
+from exporter.source.connection import Database
+from exporter.source.features import count_features, feature_interval
+from exporter.source.query.validation import describe_too_many_values, verify_lists, with_too_many_values
+from exporter.source.reader import Progress, Reader
+
+log = logging.getLogger(__name__)
+
+HEAD_BLOCK = 3 * HOUR  # Prometheus may still be writing this much, and backfilled blocks must not overlap it
+MAX_STEPS = 200_000
+_FEATURE_COUNTS_PER_WINDOW = 30
+
+
+@dataclass(frozen=True)
+class BackfillRange:
+    """Epoch seconds. Without a step, each model's bucket is its step."""
+
+    since: int
+    until: int
+    step: int | None = None
+
+    def times(self, width: int) -> range:
+        """Multiples of the step, which is where Grafana's queries fall."""
+        step = self.step or width
+        times = range(-(-self.since // step) * step, self.until + 1, step)
+        span = f"from {format_instant(self.since)} to {format_instant(self.until)}"
+        if not times:
+            raise ConfigError(f"--step: no step of {format_duration(step)} falls {span}; shorten it")
+        if len(times) > MAX_STEPS:
+            raise ConfigError(
+                f"--step: {len(times):,} steps of {format_duration(step)} {span} are past the limit of "
+                f"{MAX_STEPS:,}; lengthen it, or start later"
+            )
+        return times
+
+
+def backfill_range(since: int, until: int | None, step: int | None, now: int) -> BackfillRange:
+    """Returns the range to replay. By default it ends before the samples that Prometheus may still be writing."""
+    period = BackfillRange(since, now - HEAD_BLOCK if until is None else min(until, now), step)
+    if step == 0:
+        raise ConfigError("--step: must be 1s at the least")
+    if period.since > period.until:
+        default = f", since --until defaults to {format_duration(HEAD_BLOCK)} ago" if until is None else ""
+        raise ConfigError(f"--since: must be before {format_instant(period.until)}{default}")
+    if period.until > now - HEAD_BLOCK:
+        log.warning(
+            "--until: the last %s overlap what a running Prometheus is still writing", format_duration(HEAD_BLOCK)
+        )
+    return period
+
+
+def held_at(counts: Counts, resolved: ResolvedModel, now: int) -> Counts:
+    """What the daemon would have held at the edge of a bucket."""
+    first, by_aggregation = (now - resolved.model.retention) // counts.width, {}
+    for key, bucket_counts in counts.by_aggregation.items():
+        part = bucket_counts.between(first, now // counts.width)
+        if part.start < part.stop:
+            by_aggregation[key] = pruned(
+                list(bucket_counts.cells),
+                bucket_counts.bucket[part],
+                bucket_counts.cell[part],
+                bucket_counts.values[part],
+            )
+    return replace(counts, by_aggregation=by_aggregation, closed=(now - resolved.spec.complete_after) // counts.width)
+
+
+class _Past:
+    """A model's counts at rising times. It reads ahead by one retention, so memory does not grow with history."""
+
+    def __init__(self, resolved: ResolvedModel, reader: Reader, until: int) -> None:
+        self._resolved, self._reader, self._until = resolved, reader, until
+        self._counts = Counts(reader.width)
+        self._read_to: int | None = None
+
+    def at(self, now: int) -> Counts:
+        if self._read_to is None or self._read_to < now:
+            self._read_ahead(now)
+        counts = held_at(self._counts, self._resolved, now)
+        counts = counts.without(with_too_many_values(self._reader.schema, counts.by_aggregation))
+        model, width = self._resolved.model, counts.width
+        # Each profile reads a whole window from the source.
+        every = max(feature_interval(model), model.longest.seconds // _FEATURE_COUNTS_PER_WINDOW)
+        if counts.feature_counts is None or now - counts.feature_counts.at >= every:
+            starts = {window.name: window.recent[0] * width for window in windows_at(self._resolved.spec, width, now)}
+            self._counts = replace(self._counts, feature_counts=count_features(self._reader, counts, starts, now))
+        return replace(counts, feature_counts=self._counts.feature_counts)
+
+    def _read_ahead(self, now: int) -> None:
+        model, kept, width = self._resolved.model, held_at(self._counts, self._resolved, now), self._counts.width
+        first = (now - model.retention) // width * width
+        start = first if self._read_to is None else max(first, self._read_to)
+        self._read_to = stop = min(now + model.retention, self._until) // width * width
+        aggregations = [
+            aggregation for aggregation in aggregations_of(model) if aggregation not in kept.too_many_values
+        ]
+        fresh = self._reader.count(aggregations, start, stop, width)
+        self._counts = kept.replacing(start // width, stop // width, fresh.by_aggregation).without(
+            fresh.too_many_values
+        )
+        verify_lists(self._reader.schema, self._counts.by_aggregation, first, stop)
+
+
+def evaluations(
+    resolved: ResolvedModel, database: Database, replay: BackfillRange, progress: Progress
+) -> Iterator[tuple[Evaluation, list[int]]]:
+    """Each snapshot, with the times at which it stood. Within a bucket, that is the one from its start."""
+    reader = Reader(database, resolved.name, resolved.model)
+    width = reader.width
+    times, past, alarms = replay.times(width), _Past(resolved, reader, replay.until), Alarms()
+    problems: set[str] = set()
+    memo: TrendCache = {}
+    for now, within in groupby(times, lambda time: time // width * width):
+        counts = past.at(now)
+        evaluation, alarms = evaluate(counts, resolved.spec, resolved.rules, alarms, now, memo)
+        for problem in sorted(
+            set(describe_too_many_values(resolved.name, resolved.model, counts.all_too_many_values)) - problems
+        ):
+            problems.add(problem)
+            log.error("%s", problem)
+        for episode in alarms.open:
+            if episode.started == now:
+                log.info("%s: breach from %s: %s", resolved.name, format_instant(now), episode.subject.labels)
+        yield evaluation, list(within)
+        progress((now - times[0]) / (times[-1] - times[0] + 1))

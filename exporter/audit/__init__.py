@@ -1,1 +1,0 @@
-"""One-off reports, straight from the source."""

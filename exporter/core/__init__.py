@@ -1,0 +1,1 @@
+"""The values, counts, durations and errors that every other package shares."""

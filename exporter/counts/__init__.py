@@ -1,1 +1,0 @@
-"""The bucketed counts, and the plan of what to fetch next."""

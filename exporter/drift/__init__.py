@@ -1,1 +1,0 @@
-"""Rules, breaches, trends and loop signals. Pure: counts and earlier alarms in, a snapshot and alarms out."""

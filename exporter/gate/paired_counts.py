@@ -1,0 +1,160 @@
+"""Counts two models' predictions on the same rows, in a form that the catalogue's metrics can read.
+
+The paired bootstrap, which gives the joint uncertainty of two models' metrics on the same rows.
+
+It is Rubin's Bayesian bootstrap: a replicate gives each row a random weight and drops none. So a group that is large
+enough to judge stays so in every replicate, while the best-off reference is chosen afresh in each.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Literal, Self
+
+import numpy as np
+
+from exporter.core.counts import (
+    NEGATIVE,
+    POSITIVE,
+    TOTAL,
+    UNKNOWN,
+    Aggregation,
+    AggregationKind,
+    BucketCounts,
+    Cell,
+    Counts,
+    Floats,
+    Ints,
+    Measure,
+    pruned,
+)
+from exporter.core.values import MISSING, RARE
+from exporter.metrics.measure import MetricTable, measure
+from exporter.metrics.spec import ModelSpec, Requirement, Window
+
+Contender = Literal["live", "candidate"]
+
+_MEASURES = (Measure.ROWS, Measure.WEIGHT, Measure.WEIGHT_2)
+_CLASSES = (NEGATIVE, POSITIVE)
+
+REPLICATES = 2000
+_MAX_BATCH = 250
+_MAX_PAIRS = 2_000_000  # of groups, over the replicates of one batch
+# Jeffreys's half a row for each way to disagree, by [live, candidate]. Without it one changed prediction is certainty.
+_PRIOR = np.array([[0, 0.5], [0.5, 0]])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """A sample is a set of rows that both models have predicted. Predictions and labels are 1 for positive."""
+
+    groups: Mapping[str, tuple[Sequence[str], Ints]]  # by attribute: the groups' names, and each row's index in them
+    live: Ints
+    candidate: Ints
+    label: Ints  # read only in the labelled sample
+    weight: Floats  # how many rows each one stands for
+
+    def __len__(self) -> int:
+        return len(self.live)
+
+
+def window_of(replicate: int) -> Window:
+    """Returns the window that shows the catalogue one replicate's recent rows, and its labelled rows as matured."""
+    first = 2 * replicate
+    return Window(f"rows {replicate}", (first, first + 1), (first + 1, first + 2))
+
+
+@dataclass(frozen=True)
+class PairedCounts:
+    """These are one attribute's sums, by [replicate, sample, group, label, live, candidate, measure].
+
+    The samples are the recent rows, which are all counted under label 0, and the labelled rows. The measures are
+    the rows, their weights and their squared weights. Observed counts have a single replicate.
+    """
+
+    attribute: str
+    groups: tuple[str, ...]
+    sums: Floats
+
+    @classmethod
+    def of(cls, attribute: str, recent: Sample, labelled: Sample, min_group_size: int) -> Self:
+        """Returns the observed counts, with the groups that are too small to name in both samples pooled."""
+        named = {MISSING}
+        for sample in (recent, labelled):
+            names, index = sample.groups[attribute]
+            named.update(compress(names, np.bincount(index) >= min_group_size))
+        places = {name: place for place, name in enumerate(sorted(named | {RARE}))}
+        sums = []
+        for sample, label in ((recent, np.zeros_like(recent.live)), (labelled, labelled.label)):
+            names, index = sample.groups[attribute]
+            group = np.array([places.get(name, places[RARE]) for name in names], dtype=np.int64)[index]
+            cell = group * 8 + label * 4 + sample.live * 2 + sample.candidate
+            sums.append([np.bincount(cell, sample.weight**power, 8 * len(places)) for power in range(3)])
+        by_cell = np.moveaxis(np.array(sums, dtype=float), 1, -1)
+        return cls(attribute, tuple(places), by_cell.reshape(1, 2, len(places), 2, 2, 2, len(_MEASURES)))
+
+    def measured(self, spec: ModelSpec, contender: Contender, metrics: Collection[str]) -> MetricTable:
+        """Returns one model's metrics by [replicate, group], computed as the monitor computes them."""
+        sums = self.sums.sum(axis=5 if contender == "live" else 4)
+        measures = _MEASURES[:1] if (sums == sums[..., :1]).all() else _MEASURES
+        sums = sums[..., : len(measures)]
+        by_aggregation = {
+            (TOTAL, ""): _bucket_counts([""], sums.sum(axis=2, keepdims=True)),
+            (Aggregation(AggregationKind.OUTCOMES, self.attribute), ""): _bucket_counts(self.groups, sums),
+        }
+        # Every labelled row has an outcome, and its weight already stands in for those without one.
+        spec = replace(
+            spec,
+            measures=measures,
+            provides=frozenset({Requirement.BINARY, Requirement.CLASSES, Requirement.OUTCOMES}),
+            observed_always=True,
+            representative=False,
+        )
+        [table] = measure(Counts(0, by_aggregation), spec, list(map(window_of, range(len(sums)))), only=metrics)
+        return table
+
+
+def _bucket_counts(groups: Sequence[str], sums: Floats) -> BucketCounts:
+    """Returns sums by [replicate, sample, group, label, prediction, measure] as a sheet with a bucket a sample."""
+    cells = [
+        Cell(group, "", prediction, label if labelled else UNKNOWN)
+        for labelled in (False, True)
+        for group in groups
+        for label in _CLASSES
+        for prediction in _CLASSES
+    ]
+    flat = sums.reshape(len(sums), len(cells), -1)
+    replicate, cell = np.nonzero(flat.any(axis=-1))
+    return pruned(cells, 2 * replicate + (cell >= len(cells) // 2), cell, flat[replicate, cell])
+
+
+def replicate_metric(counts: PairedCounts, spec: ModelSpec, metric: str) -> tuple[Floats, Floats]:
+    """Returns the live model's and the candidate's metric by [replicate, group]. The seed is fixed.
+
+    The groups are in the order of the table that `counts.measured` returns.
+    """
+    rng = np.random.default_rng(0)
+    batch = int(np.clip(_MAX_PAIRS // len(counts.groups) ** 2, 1, _MAX_BATCH))
+    values: dict[Contender, list[Floats]] = {"live": [], "candidate": []}
+    for done in range(0, REPLICATES, batch):
+        replicates = _resampled(counts, min(batch, REPLICATES - done), rng)
+        for contender, found in values.items():
+            result = replicates.measured(spec, contender, {metric}).results[metric]
+            found.append(np.where(result.comparable, result.computed, np.nan))
+    return np.concatenate(values["live"]), np.concatenate(values["candidate"])
+
+
+def _resampled(counts: PairedCounts, number: int, rng: np.random.Generator) -> PairedCounts:
+    """Returns replicates in which each cell's weight is a gamma variate with that sum's mean and variance."""
+    weight, squares = counts.sums[..., 1], counts.sums[..., 2]
+    typical = _divided(squares.sum(axis=(-2, -1), keepdims=True), weight.sum(axis=(-2, -1), keepdims=True))
+    weight, squares = weight + _PRIOR * typical, squares + _PRIOR * typical**2
+    sums = counts.sums.repeat(number, axis=0)
+    sums[..., 1] = rng.gamma(_divided(weight**2, squares), _divided(squares, weight), sums.shape[:-1])
+    sums[..., 2] = squares
+    return replace(counts, sums=sums)
+
+
+def _divided(top: Floats, bottom: Floats) -> Floats:
+    quotient: Floats = np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0)
+    return quotient

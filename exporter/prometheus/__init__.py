@@ -1,0 +1,1 @@
+"""The gauges, and the text formats in which Prometheus reads them."""

@@ -1,0 +1,1 @@
+"""The cache of counts, and how it is kept up to date."""

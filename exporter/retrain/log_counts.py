@@ -1,0 +1,74 @@
+"""The counts of the predictions that a job is about."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from exporter.config.model import aggregations_of, measures_of
+from exporter.core.counts import ABSENT_NEGATIVE, Aggregation, AggregationKind, Cell, Counts, Measure
+from exporter.core.durations import format_instant
+from exporter.retrain.request import JobRequest, Json
+from exporter.source.connection import open_source
+from exporter.source.query.validation import verify_lists
+from exporter.source.reader import Reader, count_between
+
+
+@dataclass(frozen=True)
+class LogCounts:
+    reader: Reader
+    span: tuple[int, int]
+    counts: Counts  # all in bucket 0
+
+    @property
+    def period(self) -> Json:
+        return {"since": format_instant(self.span[0]), "until": format_instant(self.span[1])}
+
+    @property
+    def attributes(self) -> list[str]:
+        """Those that are not withheld."""
+        return [
+            name
+            for name in self.reader.model.groupings
+            if Aggregation(AggregationKind.OUTCOMES, name) not in self.counts.too_many_values
+        ]
+
+    def predictions(self) -> tuple[int, int]:
+        """Returns the numbers of usable predictions with an outcome and without one."""
+        cells = self.cells("")
+        labelled = sum(rows for cell, rows, _ in cells if known_class(cell.outcome) is not None)
+        return int(labelled), int(sum(rows for _, rows, _ in cells) - labelled)
+
+    def cells(self, attribute: str) -> list[tuple[Cell, float, float]]:
+        """Of usable predictions in all segments, with their rows and the weight that those stand for."""
+        weight = Measure.WEIGHT.place_in(measures_of(self.reader.model))
+        return [
+            (cell, sums[0], sums[weight])
+            for (aggregation, _), bucket_counts in self.counts.by_aggregation.items()
+            if aggregation.attribute == attribute
+            for cell, sums in zip(bucket_counts.cells, np.asarray(bucket_counts.total(0, 1)).tolist(), strict=True)
+            if known_class(cell.prediction) is not None
+        ]
+
+
+def known_class(code: str | int) -> str | int | None:
+    """A class: NEGATIVE, POSITIVE or a name. None where the code stands for no usable value."""
+    return code if isinstance(code, str) else code % ABSENT_NEGATIVE if code >= 0 else None
+
+
+def count_log(request: JobRequest) -> LogCounts:
+    """Returns the counts of the matured predictions in `history`."""
+    config, name, model = request.config, request.resolved.name, request.resolved.model
+    reader = Reader(open_source(config, config.source_of(name)), name, model, cautious=False)
+    stop = int(request.job.created) + 1 - max(model.matures_after, model.predictions.complete_after)
+    span = stop - (request.retrain.history or model.longest.seconds), stop
+    found = count_log_between(reader, span)
+    verify_lists(reader.schema, found.counts.by_aggregation, *span)
+    return found
+
+
+def count_log_between(reader: Reader, span: tuple[int, int]) -> LogCounts:
+    """Returns the counts of the predictions in any span of time."""
+    aggregations = [
+        aggregation for aggregation in aggregations_of(reader.model) if aggregation.kind is AggregationKind.OUTCOMES
+    ]
+    return LogCounts(reader, span, count_between(reader, aggregations, span))

@@ -1,0 +1,1 @@
+"""The built-in trainer, which is the only code that needs scikit-learn."""

@@ -1,0 +1,1 @@
+"""The user's tables and columns, resolved into SQL expressions."""

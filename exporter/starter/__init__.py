@@ -1,1 +1,0 @@
-"""Guesses a first config from what a table holds."""

@@ -1,1 +1,0 @@
-"""The exposition, the HTTP app and its pages."""

@@ -1,0 +1,3 @@
+from tests.report.conftest import state
+
+__all__ = ["state"]
