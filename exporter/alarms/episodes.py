@@ -1,7 +1,4 @@
-"""What one evaluation hands to the next.
-
-When a breach begins and when it ends.
-"""
+"""When a breach begins and when it ends. An episode is one breach from its start to its end."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +16,7 @@ from exporter.metrics.spec import ModelSpec, Scope
 
 
 class AlarmSubject(NamedTuple):
-    """What an alarm is about: the labels of `fairness_breach`."""
+    """The subject is what an alarm is about. It gives `fairness_breach` its labels."""
 
     metric: str
     window: str
@@ -32,47 +29,9 @@ class AlarmSubject(NamedTuple):
         return labels | {"group": self.group} if self.group else labels
 
 
-@dataclass(frozen=True, kw_only=True)
-class Episode:
-    """One confirmed breach. Times are epoch seconds."""
-
-    subject: AlarmSubject
-    rule: Rule
-    began: float  # the prediction time from which the evidence that first confirmed it was taken
-    started: float  # when it was first confirmed
-    confirmed: float  # the last time that the evidence reached the threshold
-    evidence_from: float  # the latest prediction time from which the predictions alone confirmed it
-    reference: str  # the group compared with; empty for a metric without one
-    value: float | None  # the metric over the evidence when it started
-    rows: float  # of the group, in that evidence
-    score: float | None  # of the scan, when it started
-    side: Side = "min"  # which of the rule's limits was passed
-    evidence_until: float = 0  # the prediction time at which that evidence ended
-    ended: float | None = None
-    end_reason: str = ""
-
-
-class FeedbackSignal(NamedTuple):
-    """One test for a feedback loop. `group` is empty where it is about everyone."""
-
-    name: str
-    scope: Scope
-    group: str
-    holds: bool
-
-
-@dataclass(frozen=True)
-class Alarms:
-    open: tuple[Episode, ...] = ()
-    ended: tuple[Episode, ...] = field(default=(), compare=False)  # by the step that returned this
-    scanned: float = 0  # the end of the last bucket that was scanned
-    rules: tuple[Rule, ...] = ()  # in force at that scan
-    cleared: tuple[tuple[AlarmSubject, float], ...] = ()  # predictions before this time are no longer evidence
-    widening: tuple[tuple[AlarmSubject, bool], ...] = ()
-    signals: tuple[FeedbackSignal, ...] = ()
-
-
 class EndReason(StrEnum):
+    """These are the ways in which an episode can end, in the words that are stored and shown."""
+
     CLEARED = "cleared"
     LAPSED = "lapsed: not confirmed again for a whole window"
     GROUP_LEFT = "lapsed: the group has no predictions any more"
@@ -82,71 +41,249 @@ class EndReason(StrEnum):
     UPGRADED = "not confirmed again after an upgrade"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Episode:
+    """An episode is one confirmed breach of one rule by one group. Times are epoch seconds."""
+
+    subject: AlarmSubject
+    rule: Rule
+    side: Side = "min"  # which of the rule's limits was passed
+    reference: str  # the group compared with; empty for a metric without one
+
+    # These are times on the monitor's clock.
+    started: float  # when it was first confirmed
+    confirmed: float  # when it was last confirmed
+    ended: float | None = None
+    end_reason: str = ""
+
+    # These describe the predictions that first confirmed it.
+    began: float  # when they start
+    evidence_until: float = 0  # when they end
+    value: float | None  # the metric over them
+    rows: float  # how many of them are the group's
+    score: float | None  # of the scan
+
+    evidence_from: float  # the latest time from which the predictions alone have confirmed it
+
+
+class FeedbackSignal(NamedTuple):
+    """This is the result of one test for a feedback loop. `group` is empty where it is about everyone."""
+
+    name: str
+    scope: Scope
+    group: str
+    holds: bool
+
+
+@dataclass(frozen=True)
+class Alarms:
+    """The alarms are what one evaluation of a model hands to the next, and what the state database keeps."""
+
+    open: tuple[Episode, ...] = ()
+    ended: tuple[Episode, ...] = field(default=(), compare=False)  # by the evaluation that returned these alarms
+    scanned: float = 0  # the end of the last bucket that was scanned
+    rules: tuple[Rule, ...] = ()  # those in force at that scan
+    cleared: tuple[tuple[AlarmSubject, float], ...] = ()  # predictions before this time are no longer evidence
+    widening: tuple[tuple[AlarmSubject, bool], ...] = ()
+    signals: tuple[FeedbackSignal, ...] = ()
+
+
 def judged_subjects(verdict: Verdict) -> Iterator[tuple[int, AlarmSubject]]:
+    """Returns the index and the subject of each group that the verdict judges."""
     rule, table = verdict.rule, verdict.table
     for group in np.flatnonzero(verdict.judged).tolist():
         yield group, AlarmSubject(rule.metric, rule.window, table.scope, table.groups[group])
 
 
-def _rule_for(subject: AlarmSubject, rules: Sequence[Rule], spec: ModelSpec) -> Rule | None:
-    if subject.scope.feature and subject.scope.feature not in spec.features:
-        return None
-    same = (rule for rule in rules if (rule.metric, rule.window) == (subject.metric, subject.window))
-    return next((rule for rule in same if rule.covers(subject.scope)), None)
-
-
 class EpisodeTracker:
-    """The episodes during one evaluation. Those that cannot be judged are left as they are."""
+    """A tracker opens, continues and ends episodes during one evaluation.
+
+    It starts from the earlier alarms, and at once ends the episodes whose rule is gone or changed. Its `follow` methods
+    then apply the new counts. An episode that cannot be judged is left as it is.
+    """
 
     def __init__(self, alarms: Alarms, spec: ModelSpec, rules: Sequence[Rule], now: float) -> None:
-        self._before, self._spec, self._rules, self._now = alarms, spec, rules, now
+        self._earlier = alarms
+        self._spec = spec
+        self._rules = rules
+        self._now = now
         self._open = {episode.subject: episode for episode in alarms.open}
         self._ended: list[Episode] = []
-        self._redefined: dict[AlarmSubject, Episode] = {}  # these go on only if the new counts confirm them too
-        self._cleared = {
-            subject: floor
-            for subject, floor in alarms.cleared
-            if (rule := _rule_for(subject, rules, spec)) and self._was_scanned(rule, subject.scope.attribute)
-        }
+        # The config now counts differently for these, so they go on only if the new counts confirm them too.
+        self._redefined: dict[AlarmSubject, Episode] = {}
+        self._cleared: dict[AlarmSubject, float] = {}
+        for subject, floor in alarms.cleared:
+            rule = self._rule_for(subject)
+            if rule and self._was_scanned(rule, subject.scope.attribute):
+                self._cleared[subject] = floor
         for episode in alarms.open:
-            self._follow_rule(episode, rules)
+            self._follow_config(episode)
 
     @property
     def found(self) -> list[Episode]:
-        """The ended and the open episodes, with the times at which a running daemon would have seen them."""
+        """Returns the ended and the open episodes, with the times at which a running daemon would have seen them."""
         return [*self._ended, *self._open.values()]
 
-    def onto(self, alarms: Alarms) -> Alarms:
-        """The alarms with these episodes. A new one starts now, and one that was over before it was seen is dropped."""
-        spec, known = self._spec, {(episode.subject, episode.started) for episode in self._before.open}
-        ended = [episode for episode in self._ended if (episode.subject, episode.started) in known]
-        gone = {subject: old for subject, old in self._redefined.items() if subject not in self._open}
-        for old in gone.values():
-            reason = EndReason.REDEFINED if old.rule.definitions else EndReason.UPGRADED
-            ended.append(replace(old, ended=self._now, end_reason=reason.value))
-        starts = dict(known - {(episode.subject, episode.started) for episode in ended})
-        still_open = [replace(e, started=starts.get(e.subject, self._now)) for e in self._open.values()]
-        # By then the evidence that a recovery set aside has left the counts.
+    def applied_to(self, alarms: Alarms) -> Alarms:
+        """Returns the alarms with these episodes, as a daemon publishes them.
+
+        A new episode starts now, even if an earlier look confirmed it. One that was over before it was seen is dropped.
+        """
+        published = {(episode.subject, episode.started) for episode in self._earlier.open}
+        ended = [episode for episode in self._ended if (episode.subject, episode.started) in published]
+        for subject, episode in self._redefined.items():
+            if subject not in self._open:
+                reason = EndReason.REDEFINED if episode.rule.definitions else EndReason.UPGRADED
+                ended.append(replace(episode, ended=self._now, end_reason=reason.value))
+        starts = dict(published - {(episode.subject, episode.started) for episode in ended})
+        still_open = [
+            replace(episode, started=starts.get(episode.subject, self._now)) for episode in self._open.values()
+        ]
+        # Predictions before the horizon have left the counts, so a recovery need no longer set them aside.
+        spec = self._spec
         horizon = self._now - max(spec.windows.values()) - spec.matures_after - spec.complete_after
         cleared = tuple((subject, floor) for subject, floor in self._cleared.items() if floor > horizon)
         return replace(alarms, open=tuple(still_open), ended=tuple(ended), cleared=cleared)
 
-    def _was_scanned(self, rule: Rule, attribute: str) -> bool:
-        return any(old.same_limits(rule) and old.same_data(rule, attribute) for old in self._before.rules)
+    def follow_scans(self, history: History, rule: Rule) -> None:
+        """Takes the looks that were not taken before. For a new or changed rule, that is all that the counts allow."""
+        scope = history.attribute_counts.scope
+        scanned = self._earlier.scanned if self._was_scanned(rule, scope.attribute) else None
+        for scan in scans(history, rule, scanned):
+            for group, may_confirm in enumerate(scan.may_confirm.any(axis=0).tolist()):
+                subject = AlarmSubject(rule.metric, rule.window, scope, scan.groups[group])
+                if may_confirm or subject in self._open:
+                    self._follow_looks(subject, scan, group)
 
-    def _follow_rule(self, episode: Episode, rules: Sequence[Rule]) -> None:
+    def follow_estimate(self, verdict: Verdict, span: tuple[float, float], rows: Floats, *, renew: bool) -> None:
+        """Follows a rule that is not scanned, whose breach lasts exactly while its estimate is past a limit.
+
+        `span` and `rows` describe the predictions behind the verdict. Without `renew`, an episode that continues is not
+        touched, so that it need not be stored again.
+        """
+        reference = verdict.table.groups[verdict.reference] if verdict.reference >= 0 else ""
+        for group, subject in judged_subjects(verdict):
+            value = float(verdict.value[group])
+            side = verdict.rule.side_nearest(value)
+            episode = self._open.get(subject)
+            if episode and not (verdict.past[group] and side == episode.side):
+                self._end(episode, EndReason.CLEARED, self._now)
+            if verdict.past[group] and (renew or subject not in self._open):
+                confirmation = Confirmation(
+                    side=side,
+                    at=self._now,
+                    began=span[0],
+                    since=span[0],
+                    until=span[1],
+                    reference=reference,
+                    value=value if isfinite(value) else None,
+                    rows=float(rows[group]),
+                    score=None,
+                )
+                self._confirm(subject, verdict.rule, confirmation)
+
+    def follow_groups(self, counts: Counts, retained: tuple[int, int]) -> None:
+        """Ends the episodes of groups without rows in the retained buckets while others go on, as after a renaming."""
+        if not any(_groups_in(counts.by_aggregation[TOTAL, segment], retained) for segment in counts.segments):
+            # Without any rows nothing can be judged afresh, so what was open stays open.
+            for subject, episode in self._redefined.items():
+                self._open[subject] = replace(episode, rule=self._rule_for(subject) or episode.rule)
+            return
+        for subject, episode in list(self._open.items()):
+            aggregation = Aggregation(AggregationKind.OUTCOMES, subject.scope.attribute)
+            if self._now < self._lapses_at(episode) or aggregation in counts.too_many_values:
+                continue
+            present = _groups_in(counts.by_aggregation.get((aggregation, subject.scope.segment)), retained)
+            if not present or (subject.group and subject.group not in present):
+                self._end(episode, EndReason.GROUP_LEFT, self._now)
+
+    def _follow_config(self, episode: Episode) -> None:
         """Ends an episode whose rule is gone or changed. An edit to anything that it does not read is no change."""
         subject = episode.subject
-        rule = _rule_for(subject, rules, self._spec)
+        rule = self._rule_for(subject)
         if rule is None:
-            moved = any(other.metric == subject.metric and other.covers(subject.scope) for other in rules)
-            self._end(episode, EndReason.RULE_CHANGED if moved else EndReason.RULE_REMOVED, self._now)
+            new_window = any(other.metric == subject.metric and other.covers(subject.scope) for other in self._rules)
+            self._end(episode, EndReason.RULE_CHANGED if new_window else EndReason.RULE_REMOVED, self._now)
         elif not episode.rule.same_limits(rule):
             self._end(episode, EndReason.RULE_CHANGED, self._now)
         elif not episode.rule.same_data(rule, subject.scope.attribute):
             self._redefined[subject] = self._open.pop(subject)
         else:
             self._open[subject] = replace(episode, rule=rule)
+
+    def _follow_looks(self, subject: AlarmSubject, scan: Scan, group: int) -> None:
+        """Goes through a scan's looks for one group, opening and ending as many episodes as they hold."""
+        looks = range(len(scan.times))
+        while looks:
+            if subject in self._open:
+                last = self._look_for_end(subject, scan, group, looks)
+            else:
+                last = self._look_for_start(subject, scan, group, looks)
+            looks = range(last + 1, looks.stop)
+
+    def _look_for_start(self, subject: AlarmSubject, scan: Scan, group: int, looks: range) -> int:
+        """Opens an episode at the first look that confirms one, and returns the last look that was dealt with."""
+        floor = self._cleared.get(subject, -np.inf)
+        by_side = (scan.confirmation(group, side, floor, looks) for side in scan.rule.limits)
+        first = min(filter(None, by_side), key=lambda confirmation: confirmation.look, default=None)
+        if first is None:
+            return looks[-1]
+        # Rows that arrive late may confirm a breach that newer ones have already overturned.
+        same_look = range(first.look, first.look + 1)
+        if recovery := scan.recovery(group, first.side, first.since + 1, same_look, first.reference):
+            self._cleared[subject] = recovery.since
+        else:
+            self._confirm(subject, scan.rule, first)
+        return first.look
+
+    def _look_for_end(self, subject: AlarmSubject, scan: Scan, group: int, looks: range) -> int:
+        """Follows an open episode to the first look at which it might end, and returns that look."""
+        episode = self._open[subject]
+        might_lapse = (scan.judged[:, group] & (scan.times >= self._lapses_at(episode)))[looks.start :]
+        if might_lapse.any():
+            looks = looks[: int(might_lapse.argmax()) + 1]
+        recovery = scan.recovery(group, episode.side, episode.evidence_until, looks, episode.reference)
+        last = recovery.look if recovery else looks[-1]
+
+        # Only the latest confirmation matters, so the looks are searched backwards.
+        backwards = range(last, looks.start - 1, -1)
+        floor = self._cleared.get(subject, -np.inf)
+        confirmation = scan.confirmation(group, episode.side, floor, backwards, episode.reference)
+        if confirmation:
+            episode = self._confirm(subject, episode.rule, confirmation)
+
+        # Old evidence goes on confirming a breach after it is over, so the more recent evidence prevails.
+        if recovery and not (confirmation and confirmation.look == last and confirmation.since >= recovery.since):
+            self._end(episode, EndReason.CLEARED, float(scan.times[last]))
+            self._cleared[subject] = recovery.since
+        elif scan.judged[last, group] and scan.times[last] >= self._lapses_at(episode):
+            self._end(episode, EndReason.LAPSED, float(scan.times[last]))
+        return last
+
+    def _confirm(self, subject: AlarmSubject, rule: Rule, confirmation: Confirmation) -> Episode:
+        """Opens an episode, or records that the open one was confirmed again, and returns it."""
+        if episode := self._open.get(subject):
+            self._open[subject] = replace(
+                episode,
+                confirmed=max(episode.confirmed, confirmation.at),
+                evidence_from=max(episode.evidence_from, confirmation.since),
+            )
+        else:
+            self._open[subject] = Episode(
+                subject=subject,
+                rule=rule,
+                side=confirmation.side,
+                reference=confirmation.reference,
+                started=confirmation.at,
+                confirmed=confirmation.at,
+                began=confirmation.began,
+                evidence_until=confirmation.until,
+                value=confirmation.value,
+                rows=confirmation.rows,
+                score=confirmation.score,
+                evidence_from=confirmation.since,
+            )
+        return self._open[subject]
 
     def _end(self, episode: Episode, reason: EndReason, at: float) -> None:
         del self._open[episode.subject]
@@ -155,102 +292,22 @@ class EpisodeTracker:
     def _lapses_at(self, episode: Episode) -> float:
         return episode.confirmed + self._spec.windows[episode.rule.window]
 
-    def _confirm(self, subject: AlarmSubject, rule: Rule, found: Confirmation) -> Episode:
-        if episode := self._open.get(subject):
-            since, confirmed = max(episode.evidence_from, found.since), max(episode.confirmed, found.at)
-            self._open[subject] = replace(episode, confirmed=confirmed, evidence_from=since)
-        else:
-            self._open[subject] = Episode(
-                subject=subject,
-                rule=rule,
-                began=found.began,
-                started=found.at,
-                confirmed=found.at,
-                evidence_from=found.since,
-                evidence_until=found.until,
-                side=found.side,
-                reference=found.reference,
-                value=found.value,
-                rows=found.rows,
-                score=found.score,
-            )
-        return self._open[subject]
+    def _rule_for(self, subject: AlarmSubject) -> Rule | None:
+        """Returns the rule that is now in force for the subject, if there is one."""
+        if subject.scope.feature and subject.scope.feature not in self._spec.features:
+            return None
+        for rule in self._rules:
+            if (rule.metric, rule.window) == (subject.metric, subject.window) and rule.covers(subject.scope):
+                return rule
+        return None
 
-    def follow_groups(self, counts: Counts, retained: tuple[int, int]) -> None:
-        """Ends the episodes of groups without rows in the retained buckets while others go on, as after a renaming."""
+    def _was_scanned(self, rule: Rule, attribute: str) -> bool:
+        """Returns whether the earlier scans tested the same limits on the same data."""
+        return any(old.same_limits(rule) and old.same_data(rule, attribute) for old in self._earlier.rules)
 
-        def groups_in(bucket_counts: BucketCounts | None) -> set[str]:
-            return (
-                {bucket_counts.cells[i].group for i in np.unique(bucket_counts.cell[bucket_counts.between(*retained)])}
-                if bucket_counts
-                else set()
-            )
 
-        if not any(groups_in(counts.by_aggregation[TOTAL, segment]) for segment in counts.segments):
-            # Without any rows nothing can be judged afresh, so what was open stays open.
-            for subject, episode in self._redefined.items():
-                self._open[subject] = replace(episode, rule=_rule_for(subject, self._rules, self._spec) or episode.rule)
-            return
-        for subject, episode in list(self._open.items()):
-            aggregation = Aggregation(AggregationKind.OUTCOMES, subject.scope.attribute)
-            if self._now >= self._lapses_at(episode) and aggregation not in counts.too_many_values:
-                present = groups_in(counts.by_aggregation.get((aggregation, subject.scope.segment)))
-                if not (subject.group in present if subject.group else present):
-                    self._end(episode, EndReason.GROUP_LEFT, self._now)
-
-    def follow_estimate(self, verdict: Verdict, span: tuple[float, float], rows: Floats, *, renew: bool) -> None:
-        """A breach lasts while the estimate is past a limit. Without `renew`, a continuing one is not touched."""
-        reference = verdict.table.groups[verdict.reference] if verdict.reference >= 0 else ""
-        for group, subject in judged_subjects(verdict):
-            value, episode = float(verdict.value[group]), self._open.get(subject)
-            side = verdict.rule.side_nearest(value)
-            if episode and not (verdict.past[group] and side == episode.side):
-                self._end(episode, EndReason.CLEARED, self._now)
-            if verdict.past[group] and (renew or subject not in self._open):
-                shown = value if isfinite(value) else None
-                found = Confirmation(side, self._now, span[0], *span, reference, shown, float(rows[group]), None)
-                self._confirm(subject, verdict.rule, found)
-
-    def follow_scans(self, history: History, rule: Rule) -> None:
-        """Takes the looks that were not taken before. For a new or changed rule, that is all that the counts allow."""
-        about = rule.metric, rule.window, history.attribute_counts.scope
-        scanned = self._before.scanned if self._was_scanned(rule, history.attribute_counts.scope.attribute) else None
-        for scan in scans(history, rule, scanned):
-            for group, may_confirm in enumerate(map(np.any, scan.may_confirm.T)):
-                subject = AlarmSubject(*about, scan.groups[group])
-                looks = range(len(scan.times) if may_confirm or subject in self._open else 0)
-                while looks:
-                    step = self._follow_open if subject in self._open else self._follow_closed
-                    looks = range(step(subject, scan, group, looks) + 1, looks.stop)
-
-    def _follow_closed(self, subject: AlarmSubject, scan: Scan, group: int, looks: range) -> int:
-        """Opens an episode at the first look that confirms one. Returns the last look that was dealt with."""
-        floor = self._cleared.get(subject, -np.inf)
-        confirmations = filter(None, (scan.confirmation(group, side, floor, looks) for side in scan.rule.limits))
-        look, found = min(confirmations, key=lambda pair: pair[0], default=(looks[-1], None))
-        if found:
-            # Rows that arrive late may confirm a breach that newer ones have already overturned.
-            if recovery := scan.recovery(group, found.side, found.since + 1, range(look, look + 1), found.reference):
-                self._cleared[subject] = recovery[1]
-            else:
-                self._confirm(subject, scan.rule, found)
-        return look
-
-    def _follow_open(self, subject: AlarmSubject, scan: Scan, group: int, looks: range) -> int:
-        """Follows an episode to the first look at which it might end, and returns that look."""
-        episode = self._open[subject]
-        overdue = (scan.judged[:, group] & (scan.times >= self._lapses_at(episode)))[looks.start :]
-        looks = looks[: int(overdue.argmax()) + 1] if overdue.any() else looks
-        recovery = scan.recovery(group, episode.side, episode.evidence_until, looks, episode.reference)
-        last = recovery[0] if recovery else looks[-1]
-        backwards, floor = range(last, looks.start - 1, -1), self._cleared.get(subject, -np.inf)
-        confirmation = scan.confirmation(group, episode.side, floor, backwards, episode.reference)
-        if confirmation:
-            episode = self._confirm(subject, episode.rule, confirmation[1])
-        # Old evidence goes on confirming a breach after it is over, so the more recent of the two prevails.
-        if recovery and not (confirmation and confirmation[0] == last and confirmation[1].since >= recovery[1]):
-            self._end(episode, EndReason.CLEARED, float(scan.times[last]))
-            self._cleared[subject] = recovery[1]
-        elif scan.judged[last, group] and scan.times[last] >= self._lapses_at(episode):
-            self._end(episode, EndReason.LAPSED, float(scan.times[last]))
-        return last
+def _groups_in(counts: BucketCounts | None, buckets: tuple[int, int]) -> set[str]:
+    """Returns the groups that have rows in these buckets."""
+    if not counts:
+        return set()
+    return {counts.cells[cell].group for cell in np.unique(counts.cell[counts.between(*buckets)])}

@@ -1,17 +1,19 @@
-"""What a monitor publishes about its model."""
+"""Whether a model's refreshes work and its predictions keep coming, which is published with its evaluation."""
 
 from dataclasses import dataclass
 
 from exporter.alarms.evaluation import Evaluation
 from exporter.core.durations import DAY
 
-# How long a model may go without a prediction once one is due, on the status page and in the alert alike.
-QUIET_BUCKETS, MAX_QUIET = 24, DAY
+# How long a model may go without a prediction once one is due, on the status page and in the alert alike:
+# this many buckets, and at most a day.
+QUIET_BUCKETS = 24
+MAX_QUIET = DAY
 
 
 @dataclass(frozen=True, kw_only=True)
 class Health:
-    """Times are epoch seconds, and None where there is nothing to say yet."""
+    """Health is how one model's refreshes are going. Times are epoch seconds, and None until they are known."""
 
     interval: float
     up: bool | None = None  # None until the first refresh ends
@@ -28,12 +30,14 @@ class Health:
 
 @dataclass(frozen=True)
 class ModelState:
+    """This is what the daemon last published about a model."""
+
     evaluation: Evaluation
     health: Health
 
     @property
     def overdue(self) -> float:
-        """The seconds from the last prediction to the last refresh where the next is overdue, and otherwise 0."""
+        """Returns the seconds since the last prediction, as of the last refresh, or 0 unless the next is overdue."""
         health, width = self.health, self.evaluation.width
         if health.last_refresh is None or health.last_prediction is None or not width:
             return 0

@@ -1,8 +1,8 @@
-"""Log likelihood ratios of observed rates against the likeliest rates that lie exactly on a limit.
+"""How strongly the predictions of a look-back show that a metric is beyond a limit.
 
-How strongly stretches of predictions show that a metric is beyond a limit, as log likelihood ratios.
-
-Arrays are [look, stretch, group], with the longest stretch last.
+The evidence is a log likelihood ratio (LLR): that of the observed rates against the likeliest rates that lie exactly on
+the limit. Where a metric has no likelihood, it is z² ÷ 2. Unless stated otherwise, arrays are by
+[look, look-back, group], with the longest look-back last.
 """
 
 from dataclasses import fields, is_dataclass, replace
@@ -27,26 +27,209 @@ from exporter.metrics.intervals import (
 )
 from exporter.metrics.metric_kinds import Comparison, ComparisonForm, Statistic, without_float_error
 
-_EDGE = 1e-12
-
 T = TypeVar("T")
 
-CERTAIN = 1e6  # in place of infinite evidence, which could not be stored
-MIN_MEAN_SIZE = 30
+_EPSILON = 1e-12  # keeps logarithms finite at rates of 0 and 1
+_CERTAIN = 1e6  # stands for infinite evidence, which could not be stored
+_MIN_ROWS_OF_MEAN = 30
 # Where there is no likelihood, a standard error is read off the interval at about the scan's threshold.
 _Z = np.array([4.0])
 
 
+class Claim(NamedTuple):
+    """A claim is one way in which a group's metric can be beyond a limit, such as against one particular group."""
+
+    part: int = 0  # which part of the comparison, as equalized odds has one for each of its two rates
+    reference: int = -1  # the index of the group compared with, if any
+    sign: int = 1  # of the pair's value in the metric, since a distance counts either way
+
+
+class GroupEvidence(NamedTuple):
+    """This is the evidence for each claim about one group, at some looks."""
+
+    claims: tuple[Claim, ...]
+    llr: Floats  # [look, look-back, claim]
+    counted: Bools  # [look, claim]: whether the claim can be tested at that look
+
+    def counted_llr(self, *, needs_all: bool) -> Floats:
+        """Returns the LLRs, with a neutral value for each claim that is not counted.
+
+        The weakest claim decides where all must hold, and otherwise the strongest, so that value is ∞ or 0.
+        """
+        return np.where(self.counted[:, None], self.llr, np.inf if needs_all else 0)
+
+
+class StatisticEvidence:
+    """This weighs the evidence about each group's own number. `judged` is by [look, group]."""
+
+    def __init__(self, metric: Statistic, guards: Guards, judged: Bools) -> None:
+        self._estimate = metric.of(guards.view)
+        self._judged = judged
+        self._eligible = metric.read(guards.view, guards).comparable
+        self._llrs: dict[tuple[float, bool], Floats] = {}
+        self.tests: Ints = judged.sum(axis=-1)  # [look]: how many tests share the budget of false alarms
+
+    def references(self, current: Bools) -> Bools:
+        """Returns no group at any look, since a statistic is compared with none."""
+        return np.zeros_like(self._judged)
+
+    def may_reach(self, rule: Rule, llr: Floats) -> Bools:
+        """Returns where the evidence of being past a limit is at least `llr`, which is by [look, look-back]."""
+        by_limit = [self._llr(limit, above=side == "max") for side, limit in rule.limits.items()]
+        reached: Bools = np.max(by_limit, axis=0) >= llr[..., None]
+        return reached
+
+    def weigh(self, looks: Ints, group: int, references: Bools, limit: float, *, above: bool) -> GroupEvidence:
+        """Returns the evidence at these looks that the group is above, or below, the limit."""
+        llr = self._llr(limit, above=above)[looks, :, group, None]
+        return GroupEvidence((Claim(),), llr, self._judged[looks, group, None])
+
+    def needs_all(self, *, above: bool) -> bool:
+        """Returns False, since there is only one claim."""
+        return False
+
+    def observed(self, look: int, lookback: int, group: int, claim: Claim) -> tuple[float, float]:
+        """Returns the metric over one look-back, and the group's rows behind it."""
+        return float(self._estimate.value[look, lookback, group]), float(self._estimate.rows[look, lookback, group])
+
+    def _llr(self, limit: float, *, above: bool) -> Floats:
+        if (limit, above) not in self._llrs:
+            estimate = _with_variance_floor(self._estimate)
+            boundary = np.array(limit)
+            if isinstance(estimate, TransformedEstimate):
+                boundary = estimate.inverse(boundary)
+                estimate = estimate.inner
+            value = without_float_error(estimate.value)
+            if isinstance(estimate, Rate):
+                llr = rate_llr(value, estimate.size, boundary)
+            else:
+                llr = _gaussian_llr(value, estimate.bounds(_Z)[0], boundary)
+            past = value > boundary if above else value < boundary
+            self._llrs[limit, above] = np.where(self._eligible & past, _finite(llr), 0)
+        return self._llrs[limit, above]
+
+
+class ComparisonEvidence:
+    """This weighs the evidence about a comparison between groups, whose value is that of its worst claim.
+
+    `judged` is by [look, group], and `reference` holds the index of each look's reference.
+    """
+
+    def __init__(self, metric: Comparison, guards: Guards, judged: Bools, reference: Ints) -> None:
+        attribute_counts = guards.view.attribute_counts
+        self._metric = metric
+        self._guards = guards
+        self._judged = judged
+        self._reference = reference
+        self._parts = metric.parts(guards.view)
+        self._possible_references = judged & attribute_counts.may_be_reference
+        self._fixed_reference = metric.has_fixed_reference(attribute_counts)
+        self._signs = (1, -1) if self._fixed_reference and metric.form is ComparisonForm.DISTANCE else (1,)
+        groups = judged.sum(axis=-1)
+        # Against the best-off, at most half of the groups can be at a limit against the other half.
+        pairs = groups * groups // 4 if attribute_counts.attribute.reference is None else groups - 1
+        self.tests: Ints = pairs * len(self._parts) * len(self._signs)  # [look]
+
+    def references(self, current: Bools) -> Bools:
+        """Returns the groups to compare with, by [look, group]. `current` marks the reference of an open breach.
+
+        Where another number picks the one reference, chance may change the pick, so an open breach keeps its own.
+        """
+        if not self._fixed_reference:
+            return self._possible_references
+        kept = self._possible_references & current
+        picked = np.arange(len(current)) == self._reference[:, None]
+        return np.where(kept.any(axis=1, keepdims=True), kept, picked)
+
+    def may_reach(self, rule: Rule, llr: Floats) -> Bools:
+        """Returns False where the evidence of being past a limit is surely less than `llr`, by [look, look-back].
+
+        An LLR is at most the chi-square statistic. So two groups cannot show one of L if their own intervals at
+        z = √(L ÷ 2) allow a value within the limit. This bound spares the comparison of every pair.
+        """
+        metric = self._metric
+        possible = np.zeros(self._parts[0].rows.shape, dtype=bool)
+        for pairs in self._parts:
+            enough_rows = self._judged[:, None] & (pairs.rows >= self._guards.view.spec.min_group_size)
+            if not isinstance(pairs, EstimatePairs) or isinstance(pairs.estimate, TransformedEstimate):
+                return enough_rows  # the bound holds only for plain rates and means
+            if rule.excludes(metric.parity):
+                return enough_rows  # even the reference is past such a limit
+            lower, upper = pairs.estimate.bounds(np.sqrt(np.maximum(llr, 0) / 2)[..., None])
+            references = enough_rows & self._possible_references[:, None]
+            highest_lower = np.fmax.reduce(np.where(references, lower, np.nan), axis=-1, keepdims=True)
+            lowest_upper = np.fmin.reduce(np.where(references, upper, np.nan), axis=-1, keepdims=True)
+            if metric.form is ComparisonForm.RATIO:
+                at_least, at_most = lower / lowest_upper, upper / highest_lower
+            elif len(self._signs) > 1:
+                at_least, at_most = np.fmax(highest_lower - upper, lower - lowest_upper), np.full_like(lower, np.inf)
+            elif metric.less_is_better:
+                at_least, at_most = lower - lowest_upper, upper - highest_lower
+            else:
+                at_least, at_most = highest_lower - upper, lowest_upper - lower
+            possible |= enough_rows & rule.past(at_least, at_most)
+        return possible
+
+    def weigh(self, looks: Ints, group: int, references: Bools, limit: float, *, above: bool) -> GroupEvidence:
+        """Returns the evidence that the group is beyond the limit against each of `references`, by [look, group]."""
+        others = np.flatnonzero(references.any(axis=0))
+        pairs = np.column_stack([np.full_like(others, group), others])
+        eligible = _select_pairs(self._eligible, looks, pairs).all(axis=-1) & references[:, None, others]
+        # Against itself a group is at parity for certain, though only where there is something to compare.
+        parity_is_beyond = self._metric.parity > limit if above else self._metric.parity < limit
+        against_itself = np.where(eligible & (others == group) & parity_is_beyond, _CERTAIN, 0)
+        llrs = []
+        for part in self._parts_with_variance_floor:
+            selected = _select_pairs(part, looks, pairs)
+            for sign in self._signs:
+                llr = _pair_llr(selected, sign * limit, eligible & (others != group), above=above == (sign > 0))
+                llrs.append(against_itself + llr)
+        ways = product(range(len(self._parts)), self._signs, others.tolist())
+        claims = tuple(Claim(part, other, sign) for part, sign, other in ways)
+        return GroupEvidence(claims, np.concatenate(llrs, axis=-1), np.tile(references[:, others], len(llrs)))
+
+    def needs_all(self, *, above: bool) -> bool:
+        """Returns whether every claim must hold for the metric to be on this side of a limit.
+
+        The metric is the worst of its claims. One claim puts it on the bad side, and the good side takes all of them.
+        """
+        return above != (self._metric.worse == "higher")
+
+    def observed(self, look: int, lookback: int, group: int, claim: Claim) -> tuple[float, float]:
+        """Returns the claim's value over one look-back, and the group's rows behind it."""
+        pair = _select_pairs(self._parts[claim.part], np.array([look]), np.array([[group, claim.reference]]))
+        return float(claim.sign * pair.value[0, lookback, 0, 0, 1]), float(pair.rows[0, lookback, 0, 0])
+
+    @cached_property
+    def _eligible(self) -> Bools:
+        """Returns where no guard withholds a group's numbers."""
+        eligible: Bools = self._metric.unfit(self._guards.view, self._guards, self._parts) == 0
+        return eligible
+
+    @cached_property
+    def _parts_with_variance_floor(self) -> list[PairwiseComparison]:
+        return [
+            replace(part, estimate=_with_variance_floor(part.estimate)) if isinstance(part, EstimatePairs) else part
+            for part in self._parts
+        ]
+
+
+Evidence = StatisticEvidence | ComparisonEvidence
+
+
 def rate_llr(rate: Floats, size: Floats, limit: Floats) -> Floats:
-    """One rate against a given one: the size times their Kullback-Leibler divergence."""
-    limit = np.clip(limit, _EDGE, 1 - _EDGE)
-    hits = rate * np.log(np.maximum(rate, _EDGE) / limit)
-    misses = (1 - rate) * np.log(np.maximum(1 - rate, _EDGE) / (1 - limit))
+    """Returns the LLR of an observed rate against `limit`: the size times their Kullback-Leibler divergence."""
+    limit = np.clip(limit, _EPSILON, 1 - _EPSILON)
+    hits = rate * np.log(np.maximum(rate, _EPSILON) / limit)
+    misses = (1 - rate) * np.log(np.maximum(1 - rate, _EPSILON) / (1 - limit))
     return size * (hits + misses)
 
 
 def ratio_llr(rate: Floats, size: Floats, other: Floats, other_size: Floats, ratio: float) -> Floats:
-    """Against rate = ratio × other. The restricted estimate solves Miettinen and Nurminen's quadratic."""
+    """Returns the LLR of two observed rates against rate = ratio × other.
+
+    The likeliest rates under that restriction solve Miettinen and Nurminen's quadratic.
+    """
     hits = rate * size + other * other_size
     middle = size * (ratio + rate) + other_size * (1 + ratio * other)
     fitted = 2 * hits / (middle + np.sqrt(np.maximum(middle**2 - 4 * ratio * (size + other_size) * hits, 0)))
@@ -54,239 +237,83 @@ def ratio_llr(rate: Floats, size: Floats, other: Floats, other_size: Floats, rat
 
 
 def difference_llr(rate: Floats, size: Floats, other: Floats, other_size: Floats, shift: float) -> Floats:
-    """Against rate = other + shift. The restricted estimate solves Farrington and Manning's cubic."""
+    """Returns the LLR of two observed rates against rate = other + shift.
+
+    The likeliest rates under that restriction solve Farrington and Manning's cubic, x³ + 3bx² + cx + d = 0.
+    """
     share = size / (size + other_size)
     pooled = share * rate + (1 - share) * other
     b = -(1 + pooled + shift * (1 + share)) / 3
     c = pooled + shift * (1 + share * (shift + 2 * rate))
     d = -share * rate * shift * (1 + shift)
     v = b * b * b - b * c / 2 + d / 2
-    u = np.copysign(np.sqrt(np.maximum(b * b - c / 3, _EDGE)), v)
+    u = np.copysign(np.sqrt(np.maximum(b * b - c / 3, _EPSILON)), v)
     root = 2 * u * np.cos((np.pi + np.arccos(np.clip(v / (u * u * u), -1, 1))) / 3) - b
     fitted = np.clip(root, max(0, shift), min(1, 1 + shift))
     return rate_llr(rate, size, fitted) + rate_llr(other, other_size, fitted - shift)
 
 
-def _steadied_inner(estimate: Rate | Mean) -> Rate | Mean:
-    if isinstance(estimate, Rate):
-        efficiency = estimate.size[:, -1:] / estimate.weight[:, -1:]
-        return replace(estimate, size=np.fmin(estimate.size, estimate.weight * efficiency))
-    weight = estimate.weight[:, -1:]
-    own = estimate.variance[:, -1:] * weight
-    everyone = np.nansum(own * weight, axis=-1, keepdims=True) / weight.sum(axis=-1, keepdims=True)
-    variance = np.maximum(estimate.variance, np.maximum(own, everyone) / estimate.weight)
-    return replace(estimate, variance=np.where(estimate.size >= MIN_MEAN_SIZE, variance, np.nan))
-
-
-def with_variance_floor(estimate: Estimate) -> Estimate:
-    """With no stretch more precise, row for row, than the longest.
-
-    A few rows of skewed errors, or of a sampled log, tend to miss the rare large values, and then look sure
-    of a wrong number. For the same reason no group's mean is more precise than everyone's.
-    """
-    if isinstance(estimate, TransformedEstimate):
-        return replace(estimate, inner=_steadied_inner(estimate.inner))
-    return _steadied_inner(estimate)
-
-
-def _gaussian(value: Floats, bound: Floats, limit: Floats | float) -> Floats:
-    reach = np.where(np.isinf(value), bound / limit, (value - limit) / (value - bound))
-    llr: Floats = np.square(_Z * reach) / 2
+def _gaussian_llr(value: Floats, bound: Floats, limit: Floats | float) -> Floats:
+    """Returns z² ÷ 2 for the distance from a value to a limit, given the bound of its interval at `_Z`."""
+    in_half_widths = np.where(np.isinf(value), bound / limit, (value - limit) / (value - bound))
+    llr: Floats = np.square(_Z * in_half_widths) / 2
     return llr
-
-
-def _bounded(llr: Floats, past: Bools) -> Floats:
-    return np.where(past & (llr > 0), np.minimum(llr, CERTAIN), 0)
-
-
-class Claim(NamedTuple):
-    """One way in which a group's metric can be beyond a limit."""
-
-    part: int = 0  # of the comparison
-    reference: int = -1
-    sign: int = 1  # of the pair's value in the metric, since a distance counts either way
-
-
-class GroupEvidence(NamedTuple):
-    """The evidence about one group at some looks."""
-
-    claims: tuple[Claim, ...]
-    llr: Floats  # [look, stretch, claim]
-    counted: Bools  # [look, claim]
-
-    def counting(self, *, every: bool) -> Floats:
-        """The ratios, in which a claim that does not count can be neither the least of `every` nor the greatest."""
-        return np.where(self.counted[:, None], self.llr, np.inf if every else 0)
-
-
-class OwnEvidence:
-    """The evidence about each group's own number."""
-
-    def __init__(self, metric: Statistic, guards: Guards, judged: Bools) -> None:
-        self._estimate, self._judged = metric.of(guards.view), judged
-        self._eligible = metric.read(guards.view, guards).comparable
-        self._llrs: dict[tuple[float, bool], Floats] = {}
-        self.tests: Ints = judged.sum(axis=-1)
-
-    def references(self, own: Bools) -> Bools:
-        return np.zeros_like(self._judged)
-
-    def may_reach(self, rule: Rule, llr: Floats) -> Bools:
-        """Where the evidence for being past one of the limits is at least `llr`, which is by [look, stretch]."""
-        found = [self._llr(limit, above=side == "max") for side, limit in rule.limits.items()]
-        reached: Bools = np.max(found, axis=0) >= llr[..., None]
-        return reached
-
-    def weigh(self, looks: Ints, group: int, references: Bools, limit: float, *, above: bool) -> GroupEvidence:
-        return GroupEvidence(
-            (Claim(),), self._llr(limit, above=above)[looks, :, group, None], self._judged[looks, group, None]
-        )
-
-    def _llr(self, limit: float, *, above: bool) -> Floats:
-        if (limit, above) not in self._llrs:
-            estimate, edge = with_variance_floor(self._estimate), np.array(limit)
-            if isinstance(estimate, TransformedEstimate):
-                edge = estimate.inverse(edge)
-                estimate = estimate.inner
-            value = without_float_error(estimate.value)
-            if isinstance(estimate, Rate):
-                llr = rate_llr(value, estimate.size, edge)
-            else:
-                llr = _gaussian(value, estimate.bounds(_Z)[0], edge)
-            self._llrs[limit, above] = _bounded(llr, self._eligible & (value > edge if above else value < edge))
-        return self._llrs[limit, above]
-
-    def needs_all(self, *, above: bool) -> bool:
-        return False
-
-    def observed(self, look: int, lookback: int, group: int, claim: Claim) -> tuple[float, float]:
-        """The metric, and the rows behind it."""
-        return float(self._estimate.value[look, lookback, group]), float(self._estimate.rows[look, lookback, group])
-
-
-def _taken(numbers: T, looks: Ints, pairs: Ints) -> T:
-    """An array, or an object made of arrays, as [look, stretch, pair, 2] for some looks and pairs of groups."""
-    if isinstance(numbers, np.ndarray):
-        stretches = np.arange(numbers.shape[-2])[:, None, None]
-        return cast(T, numbers[..., looks[:, None, None, None], stretches, pairs])
-    if is_dataclass(numbers) and not isinstance(numbers, type):
-        return replace(numbers, **{f.name: _taken(getattr(numbers, f.name), looks, pairs) for f in fields(numbers)})
-    return numbers
 
 
 def _pair_llr(pairs: PairwiseComparison, limit: float, wanted: Bools, *, above: bool) -> Floats:
-    """The evidence for the first of two groups against the second, where it is wanted and beyond the limit."""
+    """Returns the LLR of each pair's first group against its second, or 0 unless it is wanted and beyond the limit."""
     value = pairs.value[..., 0, 1]
     past = wanted & (value > limit if above else value < limit)
-    if isinstance(pairs, EstimatePairs) and isinstance(rate := pairs.estimate, Rate):
-        (own, other), (own_size, other_size) = rate.value[past].T, rate.size[past].T
+    if isinstance(pairs, EstimatePairs) and isinstance(pairs.estimate, Rate):
+        rate, other = pairs.estimate.value[past].T
+        size, other_size = pairs.estimate.size[past].T
         if isinstance(pairs, Gap):
-            found = difference_llr(own, own_size, other, other_size, limit if pairs.less_is_better else -limit)
+            found = difference_llr(rate, size, other, other_size, limit if pairs.less_is_better else -limit)
         else:
-            found = ratio_llr(own, own_size, other, other_size, limit)
+            found = ratio_llr(rate, size, other, other_size, limit)
     else:
         bound = pairs.lower(_Z) if above else pairs.upper(_Z)
-        found = _gaussian(without_float_error(value[past]), bound[..., 0, 1][past], limit)
+        found = _gaussian_llr(without_float_error(value[past]), bound[..., 0, 1][past], limit)
     if isinstance(pairs, StratifiedRatio):
-        # A z-score overstates a few rare events, so it counts for no more than that ratio without strata.
-        (own, other), (own_size, other_size) = pairs.overall.value[past].T, pairs.overall.size[past].T
-        implied = np.where(other > 0, np.minimum(value[past] * other, 1), own)
-        found = np.minimum(found, ratio_llr(implied, own_size, other, other_size, limit))
+        # A z-score overstates a few rare events, so it counts for no more than that ratio would without strata.
+        rate, other = pairs.overall.value[past].T
+        size, other_size = pairs.overall.size[past].T
+        implied_rate = np.where(other > 0, np.minimum(value[past] * other, 1), rate)
+        found = np.minimum(found, ratio_llr(implied_rate, size, other, other_size, limit))
     llr = np.zeros(past.shape)
-    llr[past] = _bounded(found, np.array(True))
+    llr[past] = _finite(found)
     return llr
 
 
-class PairEvidence:
-    """The evidence about a comparison, which is the worst of its claims. `reference` is each look's."""
-
-    def __init__(self, metric: Comparison, guards: Guards, judged: Bools, reference: Ints) -> None:
-        view, self._guards = guards.view, guards
-        self._metric, self._view, self._judged, self._reference = metric, view, judged, reference
-        self._parts = metric.parts(view)
-        self._candidates = judged & view.attribute_counts.may_be_reference
-        self._fixed = metric.has_fixed_reference(view.attribute_counts)
-        self._signs = (1, -1) if self._fixed and metric.form is ComparisonForm.DISTANCE else (1,)
-        size = judged.sum(axis=-1)
-        # At most half of the groups can be at a limit against the other half.
-        pairs = size * size // 4 if view.attribute_counts.attribute.reference is None else size - 1
-        self.tests: Ints = pairs * len(self._parts) * len(self._signs)
-
-    @cached_property
-    def _eligible(self) -> Bools:
-        eligible: Bools = self._metric.unfit(self._view, self._guards, self._parts) == 0
-        return eligible
-
-    @cached_property
-    def _steadied(self) -> list[PairwiseComparison]:
-        return [
-            replace(p, estimate=with_variance_floor(p.estimate)) if isinstance(p, EstimatePairs) else p
-            for p in self._parts
-        ]
-
-    def references(self, own: Bools) -> Bools:
-        """The groups to compare with, by [look, group], for a breach whose reference has been `own`.
-
-        Where another number picks the one reference, chance may change the pick. An open breach keeps its own.
-        """
-        if not self._fixed:
-            return self._candidates
-        kept = self._candidates & own
-        return np.where(kept.any(axis=1, keepdims=True), kept, np.arange(len(own)) == self._reference[:, None])
-
-    def may_reach(self, rule: Rule, llr: Floats) -> Bools:
-        """False where the evidence for being past a limit is surely less than `llr`, which is by [look, stretch].
-
-        A log likelihood ratio is at most the chi-square statistic. So two groups cannot show one of L if their own
-        intervals at z = √(L ÷ 2) allow a value within the limit. That takes no comparison of every pair.
-        """
-        metric, possible = self._metric, np.zeros(self._parts[0].rows.shape, dtype=bool)
-        for pairs in self._parts:
-            enough = self._judged[:, None] & (pairs.rows >= self._view.spec.min_group_size)
-            if (
-                not isinstance(pairs, EstimatePairs)
-                or isinstance(pairs.estimate, TransformedEstimate)
-                or rule.excludes(metric.parity)
-            ):
-                return enough
-            lower, upper = pairs.estimate.bounds(np.sqrt(np.maximum(llr, 0) / 2)[..., None])
-            among = enough & self._candidates[:, None]
-            high = np.fmax.reduce(np.where(among, lower, np.nan), axis=-1, keepdims=True)
-            low = np.fmin.reduce(np.where(among, upper, np.nan), axis=-1, keepdims=True)
-            if metric.form is ComparisonForm.RATIO:
-                least, most = lower / low, upper / high
-            elif len(self._signs) > 1:
-                least, most = np.fmax(high - upper, lower - low), np.full_like(lower, np.inf)
-            else:
-                least, most = (lower - low, upper - high) if metric.less_is_better else (high - upper, low - lower)
-            possible |= enough & rule.past(least, most)
-        return possible
-
-    def weigh(self, looks: Ints, group: int, references: Bools, limit: float, *, above: bool) -> GroupEvidence:
-        """The evidence that a group is beyond a limit against each of the `references`, which are by [look, group]."""
-        others = np.flatnonzero(references.any(axis=0))
-        pairs = np.column_stack([np.full_like(others, group), others])
-        eligible = _taken(self._eligible, looks, pairs).all(axis=-1) & references[:, None, others]
-        # Against itself a group is at parity for certain, though only where there is something to compare.
-        at_parity = self._metric.parity > limit if above else self._metric.parity < limit
-        itself = CERTAIN * (eligible & (others == group) & at_parity)
-        found = [
-            itself + _pair_llr(taken, sign * limit, eligible & (others != group), above=above == (sign > 0))
-            for taken in (_taken(part, looks, pairs) for part in self._steadied)
-            for sign in self._signs
-        ]
-        ways = product(range(len(self._parts)), self._signs, others.tolist())
-        claims = tuple(Claim(part, other, sign) for part, sign, other in ways)
-        return GroupEvidence(claims, np.concatenate(found, axis=-1), np.tile(references[:, others], len(found)))
-
-    def needs_all(self, *, above: bool) -> bool:
-        """One claim puts the worst of them beyond a limit on the bad side. The good side takes all."""
-        return above != (self._metric.worse == "higher")
-
-    def observed(self, look: int, lookback: int, group: int, claim: Claim) -> tuple[float, float]:
-        """The metric, and the group's rows behind it."""
-        pair = _taken(self._parts[claim.part], np.array([look]), np.array([[group, claim.reference]]))
-        return float(claim.sign * pair.value[0, lookback, 0, 0, 1]), float(pair.rows[0, lookback, 0, 0])
+def _finite(llr: Floats) -> Floats:
+    """Returns the LLR with an undefined or negative one as no evidence, and an infinite one capped."""
+    return np.where(llr > 0, np.minimum(llr, _CERTAIN), 0)
 
 
-Evidence = OwnEvidence | PairEvidence
+def _with_variance_floor(estimate: Estimate) -> Estimate:
+    """Returns the estimate with no look-back more precise, row for row, than the longest.
+
+    A few rows of skewed errors, or of a sampled log, tend to miss the rare large values, and then look sure of a wrong
+    number. For the same reason no group's mean is more precise than everyone's.
+    """
+    if isinstance(estimate, TransformedEstimate):
+        return replace(estimate, inner=cast(Rate | Mean, _with_variance_floor(estimate.inner)))
+    longest_weight = estimate.weight[:, -1:]
+    if isinstance(estimate, Rate):
+        size_per_weight = estimate.size[:, -1:] / longest_weight
+        return replace(estimate, size=np.fmin(estimate.size, estimate.weight * size_per_weight))
+    per_row = estimate.variance[:, -1:] * longest_weight
+    everyone = np.nansum(per_row * longest_weight, axis=-1, keepdims=True) / longest_weight.sum(axis=-1, keepdims=True)
+    variance = np.maximum(estimate.variance, np.maximum(per_row, everyone) / estimate.weight)
+    return replace(estimate, variance=np.where(estimate.size >= _MIN_ROWS_OF_MEAN, variance, np.nan))
+
+
+def _select_pairs(numbers: T, looks: Ints, pairs: Ints) -> T:
+    """Returns an array, or a dataclass of arrays, for some looks and pairs of groups: by [look, look-back, pair, 2]."""
+    if isinstance(numbers, np.ndarray):
+        lookbacks = np.arange(numbers.shape[-2])[:, None, None]
+        return cast(T, numbers[..., looks[:, None, None, None], lookbacks, pairs])
+    if is_dataclass(numbers) and not isinstance(numbers, type):
+        selected = {field.name: _select_pairs(getattr(numbers, field.name), looks, pairs) for field in fields(numbers)}
+        return replace(numbers, **selected)
+    return numbers

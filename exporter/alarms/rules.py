@@ -1,4 +1,4 @@
-"""Limits on metrics, and how a window's readings stand against them."""
+"""Rules, which are limits on metrics, and how the metrics of a window stand against them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,13 +16,15 @@ Side = Literal["min", "max"]
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
+    """A rule says that a metric over one window must stay within `min` and `max`, for every group."""
+
     metric: str
     window: str
     attributes: tuple[str, ...]  # "" stands for features by themselves
     min: float | None = None
     max: float | None = None
     class_: str = ""
-    confirm: bool = True
+    confirm: bool = True  # with False, the estimate alone decides whether there is a breach
     # For each attribute, a digest of the config that the rule's numbers depend on. Release 0.1.0 stored none.
     definitions: tuple[str, ...] = ()
 
@@ -35,25 +37,29 @@ class Rule:
         return scope.attribute in self.attributes and scope.class_ == self.class_
 
     def same_limits(self, other: "Rule") -> bool:
-        """Whether the two rules differ only in what they cover."""
+        """Returns whether the two rules differ only in what they cover."""
         return replace(self, attributes=other.attributes, definitions=other.definitions) == other
 
     def same_data(self, other: "Rule", attribute: str) -> bool:
-        """Whether both rules cover the attribute, and read the same columns and groups for it."""
+        """Returns whether both rules cover the attribute, and read the same columns and groups for it."""
         if attribute not in self.attributes or attribute not in other.attributes:
             return False
-        mine, theirs = (dict(zip(r.attributes, r.definitions, strict=False)).get(attribute) for r in (self, other))
-        return mine == theirs
+        return self._definition_of(attribute) == other._definition_of(attribute)
+
+    def _definition_of(self, attribute: str) -> str | None:
+        return dict(zip(self.attributes, self.definitions, strict=False)).get(attribute)
 
     def excludes(self, value: float) -> bool:
+        """Returns whether the value is beyond a limit."""
         return bool(self.past(np.array(value), np.array(value)))
 
     def past(self, lower: Floats, upper: Floats) -> Bools:
-        """Where everything from `lower` to `upper` lies beyond a limit."""
+        """Returns where everything from `lower` to `upper` lies beyond a limit."""
         below = upper < (-np.inf if self.min is None else self.min)
         return below | (lower > (np.inf if self.max is None else self.max))
 
     def side_nearest(self, value: float) -> Side:
+        """Returns the side whose limit is nearest to the value."""
         sides = list(self.limits)
         return sides[0] if value < sum(self.limits.values()) / len(sides) else sides[-1]
 
@@ -63,11 +69,11 @@ class Rule:
 
 @dataclass(frozen=True)
 class Verdict:
-    """One rule on one table, in the rule's window. Arrays are by group."""
+    """A verdict is how one attribute's groups stand against one rule, in the rule's window. Arrays are by group."""
 
     rule: Rule
     table: MetricTable
-    row: int  # the rule's window, in the table's readings
+    row: int  # the index of the rule's window in the table's results
     value: Floats  # NaN where not judged; infinite for a ratio to a rate of zero
     judged: Bools
     past: Bools  # the estimate is beyond a limit
@@ -80,11 +86,14 @@ class Verdict:
 
     @property
     def why(self) -> Reasons:
+        """Returns why each group's number is withheld, or 0 where it is not."""
         return self.result.why[self.row]  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A finding is a group whose estimate is beyond a limit. It is significant if its whole interval is."""
+
     rule: Rule
     scope: Scope
     group: str
@@ -94,6 +103,7 @@ class Finding:
 
 
 def judge(rules: Sequence[Rule], tables: Sequence[MetricTable], windows: Sequence[Window]) -> Iterator[Verdict]:
+    """Returns the verdict of each rule on each table that it covers. `windows` are those of the tables."""
     rows = {window.name: row for row, window in enumerate(windows)}
     for rule in rules:
         for table in tables:
@@ -114,9 +124,17 @@ def judge(rules: Sequence[Rule], tables: Sequence[MetricTable], windows: Sequenc
 
 
 def findings(verdicts: Sequence[Verdict]) -> list[Finding]:
+    """Returns a finding for each group whose estimate is beyond a limit."""
     return [
-        Finding(v.rule, v.table.scope, v.table.groups[i], value, v.rule.limit_nearest(value), bool(v.suspected[i]))
-        for v in verdicts
-        for i, value in enumerate(v.value.tolist())
-        if v.past[i]
+        Finding(
+            rule=verdict.rule,
+            scope=verdict.table.scope,
+            group=verdict.table.groups[group],
+            value=value,
+            limit=verdict.rule.limit_nearest(value),
+            significant=bool(verdict.suspected[group]),
+        )
+        for verdict in verdicts
+        for group, value in enumerate(verdict.value.tolist())
+        if verdict.past[group]
     ]

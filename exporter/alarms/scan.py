@@ -2,38 +2,42 @@
 
 The test is taken whenever a bucket closes, which is called a look. Many looks can be taken at once, so that `audit`
 and a daemon that has just started find what a daemon that had been running all along would have found.
+
+    score = the highest, over look-backs of w buckets, of  LLR(w) ÷ dispersion + ln(w)
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import isfinite
+from typing import NamedTuple
 
 import numpy as np
 
-from exporter.alarms.history import History, formulas_of, lengths_up_to, span_of
-from exporter.alarms.likelihood_ratios import Claim, Evidence, GroupEvidence, OwnEvidence, PairEvidence
+from exporter.alarms.history import History, lengths_up_to, span_of
+from exporter.alarms.likelihood_ratios import Claim, ComparisonEvidence, Evidence, GroupEvidence, StatisticEvidence
 from exporter.alarms.rules import Rule, Side
 from exporter.core.counts import Bools, Floats, Ints
 from exporter.core.durations import DAY, HOUR
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.metric_kinds import Comparison, ComparisonForm, GroupMetric, Statistic, without_float_error
 
-FALSE_ALARMS = 0.05  # per rule, attribute and longest window, for a model exactly at the limit
-_TRIALS_PER_LOOKBACK = 6000 / 7200  # calibrated on 720 looks at 10 lengths
-CLEARING_MARGIN = 4
-_MAX_CLAIMS = 5000  # of one group, over the looks that are weighed at once
+_FALSE_ALARMS = 0.05  # per rule, attribute and longest window, for a model exactly at the limit
+_TRIALS_PER_LOOKBACK = 6000 / 7200  # overlapping look-backs are not independent; calibrated on 720 looks at 10 lengths
+_CLEARING_MARGIN = 4  # a recovery needs this much less score than a breach
+_MAX_CLAIMS_AT_ONCE = 5000  # of one group, over all the looks that are weighed together
 
 
 def threshold(looks: int, lengths: int, tests: Ints) -> Floats:
-    """The score that confirms a breach: ln(5/6 × looks × lengths × tests ÷ 0.05)."""
-    return np.log(_TRIALS_PER_LOOKBACK * looks * lengths * np.maximum(1, tests) / FALSE_ALARMS)
+    """Returns the score that confirms a breach: ln(5/6 × looks × lengths × tests ÷ 0.05)."""
+    return np.log(_TRIALS_PER_LOOKBACK * looks * lengths * np.maximum(1, tests) / _FALSE_ALARMS)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Confirmation:
-    """Evidence that a group is past a limit. `began`, `since` and `until` are times of predictions."""
+    """A confirmation is evidence that a group is past a limit. `began`, `since` and `until` are prediction times."""
 
+    look: int = 0  # of the scan that found it
     side: Side
     at: float  # when the evidence could first be seen
     began: float  # the start of the look-back with the highest score
@@ -45,150 +49,207 @@ class Confirmation:
     score: float | None
 
 
+class Recovery(NamedTuple):
+    """A recovery is evidence that a group is back within a limit."""
+
+    look: int
+    since: float  # the start of the shortest look-back that shows it
+
+
+class _Crossing(NamedTuple):
+    """A crossing is a look whose score reached a threshold."""
+
+    look: int
+    scores: Floats  # by look-back
+    claim: Claim  # the one behind the highest score
+
+
 def scans(history: History, rule: Rule, scanned: float | None) -> Iterator["Scan"]:
-    """The scans of the looks since the bucket that ended at `scanned` was read, or with None of all looks."""
-    metric, spec, width = CATALOGUE[rule.metric], history.attribute_counts.spec, history.attribute_counts.counts.width
+    """Returns scans of the looks that are due, in order and as many to a scan as fit in memory.
+
+    `scanned` is the end of the last bucket that has been scanned. With None, every look that the counts allow is due.
+    """
+    metric = CATALOGUE[rule.metric]
     assert isinstance(metric, GroupMetric)
+    spec, width = history.attribute_counts.spec, history.attribute_counts.counts.width
     start, last = span_of(history.windows[rule.window], metric)
+    window = last - start
     delay = max(spec.complete_after, spec.matures_after if metric.reads.matured else 0)
-    ends = history.looks(last - start, last)
+    ends = history.looks(window, last)
     if scanned is not None:
-        ends = ends[ends > min((scanned + spec.complete_after - delay) // width, last - 1)]
-    size = history.most_looks(metric.aggregation, last - start)
-    for some in (ends[at : at + size] for at in range(0, len(ends), size)):
-        yield Scan(history, rule, metric, last - start, some, some * width + delay)
+        last_taken = (scanned + spec.complete_after - delay) // width
+        ends = ends[ends > min(last_taken, last - 1)]
+    size = history.max_looks_at_once(metric.aggregation, window)
+    for first in range(0, len(ends), size):
+        some = ends[first : first + size]
+        yield Scan(history, rule, metric, window, ends=some, times=some * width + delay)
 
 
 class Scan:
-    """One rule on one panel, at consecutive looks. Its methods number the looks from 0.
+    """A scan tests one rule on one attribute at consecutive looks, which its methods number from 0.
 
-    `ends` holds the bucket before which each look's look-backs end, and `times` when a daemon would take it.
+    `window` is the rule's window in buckets. `ends` holds the bucket before which each look's look-backs end, and
+    `times` the moment at which a daemon would take it.
     """
 
     def __init__(self, history: History, rule: Rule, metric: GroupMetric, window: int, ends: Ints, times: Ints) -> None:
-        attribute_counts, ladder = history.attribute_counts, lengths_up_to(window)
-        self._history, self._metric, self._window, self._ends = history, metric, window, ends
-        self.rule, self.groups, self.times, self._width = (
-            rule,
-            attribute_counts.groups,
-            times,
-            attribute_counts.counts.width,
-        )
+        attribute_counts = history.attribute_counts
+        self.rule = rule
+        self.groups = attribute_counts.groups
+        self.times = times
+        self._history = history
+        self._metric = metric
+        self._window = window
+        self._ends = ends
+        self._width = attribute_counts.counts.width
+
+        full_lengths = lengths_up_to(window)
+        lengths = np.minimum(full_lengths, history.ages(ends, window)[:, None])  # none starts before the first rows
+        self._log_lengths = np.log(lengths)
+        self._starts = (ends[:, None] - lengths) * self._width  # [look, look-back]
+        lookbacks = history.lookbacks(ends, lengths)
+
+        # The rule's whole window decides which groups are judged. The guards also read the longest window.
         longest = history.longest.recent[1] - history.longest.recent[0]
-        lengths = np.minimum(ladder, history.ages(ends, window)[:, None])  # none reaches back before the first rows
-        self._bonus, self._starts = np.log(lengths), (ends[:, None] - lengths) * self._width
-        lookbacks, windows = history.spans(ends, lengths), history.spans(ends, np.array([window, longest]))
+        windows = history.lookbacks(ends, np.array([window, longest]))
         self._evidence: Evidence
         if isinstance(metric, Comparison):
             why, reference = metric.choose_reference(windows.view, windows, metric.parts(windows.view))
             self.judged = (why[:, 0] == 0) & (reference[:, :1] >= 0)  # [look, group]
-            self._evidence = PairEvidence(metric, lookbacks, self.judged, reference[:, 0])
+            self._evidence = ComparisonEvidence(metric, lookbacks, self.judged, reference[:, 0])
         else:
             assert isinstance(metric, Statistic)
             self.judged = metric.read(windows.view, windows).comparable[:, 0] & attribute_counts.real
-            self._evidence = OwnEvidence(metric, lookbacks, self.judged)
+            self._evidence = StatisticEvidence(metric, lookbacks, self.judged)
+
         # A short window earns no more false alarms than a month would.
         looks = max(longest, 30 * DAY // max(self._width, HOUR))
-        self._threshold = threshold(looks, len(ladder), self._evidence.tests * len(rule.limits))
+        self._threshold = threshold(looks, len(full_lengths), self._evidence.tests * len(rule.limits))
 
     @cached_property
     def may_confirm(self) -> Bools:
-        """By [look, group], False where a quick bound shows that the look can confirm no breach."""
-        possible = self._evidence.may_reach(self.rule, self._threshold[:, None] - self._bonus)
-        found: Bools = possible.any(axis=1) & self.judged
-        return found
+        """Returns False, by [look, group], where a quick bound shows that the look can confirm no breach."""
+        by_lookback = self._evidence.may_reach(self.rule, self._threshold[:, None] - self._log_lengths)
+        possible: Bools = by_lookback.any(axis=1) & self.judged
+        return possible
 
     def confirmation(
         self, group: int, side: Side, floor: float, looks: range, reference: str = ""
-    ) -> tuple[int, Confirmation] | None:
-        """The first of the looks at which the predictions since `floor` put the group past a limit."""
-        evidence, above = self._evidence, side == "max"
-        references, every = evidence.references(self._is(reference)), evidence.needs_all(above=above)
-        for at in _blocks(np.array(looks)[self.may_confirm[looks, group]], len(self.groups)):
-            weighed = evidence.weigh(at, group, references[at], self.rule.limits[side], above=above)
-            if found := self._first(at, group, weighed, floor, self._threshold[at], every=every):
-                look, scores, claim = found
-                best = int(scores.argmax())
-                value, rows = evidence.observed(look, best, group, claim)
-                return look, Confirmation(
-                    side=side,
-                    at=float(self.times[look]),
-                    began=float(self._starts[look, best]),
-                    since=float(self._starts[look, scores >= self._threshold[look]].max()),
-                    until=float(self._ends[look] * self._width),
-                    reference=self.groups[claim.reference] if claim.reference >= 0 else "",
-                    value=float(without_float_error(np.array(value))) if isfinite(value) else None,
-                    rows=rows,
-                    score=float(scores[best]),
-                )
-        return None
+    ) -> Confirmation | None:
+        """Returns the first of the looks at which the predictions since `floor` put the group past a limit.
 
-    def recovery(self, group: int, side: Side, floor: float, looks: range, reference: str) -> tuple[int, float] | None:
-        """The first of the looks at which the predictions since `floor` show the group within the limit.
-
-        It comes with the start of the shortest look-back that does so.
+        `reference` is that of the group's open breach, if it has one.
         """
-        evidence, limit, above, own = self._evidence, self.rule.limits[side], side == "max", self._is(reference)
-        references, every = evidence.references(own), not evidence.needs_all(above=above)
-        least, possible = self._threshold - CLEARING_MARGIN, np.array(looks)[self.judged[looks, group]]
-        several = every and references.sum(axis=1).max() > 1
-        if several and references[possible][:, own].any():
-            # Recovering against the breach's own reference is necessary, and is quick to test.
-            weighed = evidence.weigh(possible, group, references[possible] & own, limit, above=not above)
-            reached = self._scores(possible, weighed, floor, every=True).max(axis=1) >= least[possible]
-            possible = possible[reached | ~weighed.counted.any(axis=1)]
-        for at in _blocks(possible, len(self.groups)):
-            weighed = evidence.weigh(at, group, references[at], limit, above=not above)
-            if several:
-                # Only the references that the group fell short of need an answer. A tiny one could never give it.
-                against = evidence.weigh(at, group, references[at], limit, above=above).llr + self._bonus[at, :, None]
-                accusing = against.max(axis=1) >= self._threshold[at, None]
-                accusing = weighed.counted & (accusing | own[[claim.reference for claim in weighed.claims]])
-                weighed = weighed._replace(counted=accusing | (weighed.counted & ~accusing.any(axis=1, keepdims=True)))
-            if found := self._first(at, group, weighed, floor, least[at], every=every):
-                look, scores, _ = found
-                return look, float(self._starts[look, scores >= least[look]].max())
+        evidence, above = self._evidence, side == "max"
+        references = evidence.references(self._only(reference))
+        needs_all = evidence.needs_all(above=above)
+        for block in self._blocks(np.array(looks)[self.may_confirm[looks, group]]):
+            weighed = evidence.weigh(block, group, references[block], self.rule.limits[side], above=above)
+            crossing = self._first_crossing(block, group, weighed, floor, self._threshold[block], needs_all=needs_all)
+            if crossing:
+                return self._confirmation_at(crossing, group, side)
         return None
 
-    def _is(self, name: str) -> Bools:
+    def recovery(self, group: int, side: Side, floor: float, looks: range, reference: str) -> Recovery | None:
+        """Returns the first of the looks at which the predictions since `floor` show the group within the limit."""
+        evidence, limit, above = self._evidence, self.rule.limits[side], side == "max"
+        current = self._only(reference)
+        references = evidence.references(current)
+        needs_all = not evidence.needs_all(above=above)
+        needed = self._threshold - _CLEARING_MARGIN
+        candidates = np.array(looks)[self.judged[looks, group]]
+        several_references = needs_all and references.sum(axis=1).max() > 1
+        if several_references and references[candidates][:, current].any():
+            # Recovering against the breach's own reference is necessary, and is quick to test.
+            weighed = evidence.weigh(candidates, group, references[candidates] & current, limit, above=not above)
+            reached = self._scores(candidates, weighed, floor, needs_all=True).max(axis=1) >= needed[candidates]
+            candidates = candidates[reached | ~weighed.counted.any(axis=1)]
+        for block in self._blocks(candidates):
+            weighed = evidence.weigh(block, group, references[block], limit, above=not above)
+            if several_references:
+                against = evidence.weigh(block, group, references[block], limit, above=above)
+                weighed = self._only_shortfalls(block, weighed, against, current)
+            crossing = self._first_crossing(block, group, weighed, floor, needed[block], needs_all=needs_all)
+            if crossing:
+                look = crossing.look
+                return Recovery(look, float(self._starts[look, crossing.scores >= needed[look]].max()))
+        return None
+
+    def _only(self, name: str) -> Bools:
+        """Returns a mask of the groups that marks the one with this name."""
         return np.array([group == name for group in self.groups])
 
-    def _scores(self, at: Ints, weighed: GroupEvidence, floor: float, *, every: bool, dispersion: float = 1) -> Floats:
-        """LLR ÷ dispersion + ln(length), by [look, look-back], for the look-backs since `floor` that hold evidence."""
-        llr = weighed.counting(every=every)
-        combined = llr.min(axis=-1) if every else llr.max(axis=-1)
-        return np.where((self._starts[at] >= floor) & (combined > 0), combined / dispersion + self._bonus[at], -np.inf)
+    def _blocks(self, looks: Ints) -> Iterator[Ints]:
+        """Returns the looks in blocks that grow, since the first look often settles the matter."""
+        largest = max(1, _MAX_CLAIMS_AT_ONCE // len(self.groups))
+        start, size = 0, 1
+        while start < len(looks):
+            yield looks[start : start + size]
+            start += size
+            size = min(8 * size, largest)
 
-    def _first(
-        self, at: Ints, group: int, weighed: GroupEvidence, floor: float, least: Floats, *, every: bool
-    ) -> tuple[int, Floats, Claim] | None:
-        """The first look whose score reaches `least`, with its scores by look-back and the claim behind the highest."""
-        highest = self._scores(at, weighed, floor, every=every)
-        # Dispersion is dear to measure, and can only lower a score.
-        for index in np.flatnonzero(highest.max(axis=1) >= least).tolist():
-            alone = GroupEvidence(weighed.claims, weighed.llr[[index]], weighed.counted[[index]])
-            llr, look = alone.counting(every=every)[0, highest[index].argmax()], int(at[index])
-            claim = weighed.claims[llr.argmin() if every else llr.argmax()]
-            [scores] = self._scores(
-                at[[index]], alone, floor, every=every, dispersion=self._dispersion(look, group, claim)
-            )
-            if scores.max() >= least[index]:
-                return look, scores, claim
+    def _only_shortfalls(
+        self, looks: Ints, recovered: GroupEvidence, breached: GroupEvidence, current: Bools
+    ) -> GroupEvidence:
+        """Returns the evidence of a recovery against just those references that the group is shown to fall short of.
+
+        If every reference had to agree, a tiny one would keep a breach open for ever.
+        """
+        scores = breached.llr + self._log_lengths[looks, :, None]
+        is_current = current[[claim.reference for claim in recovered.claims]]
+        short_of = recovered.counted & (is_current | (scores.max(axis=1) >= self._threshold[looks, None]))
+        return recovered._replace(counted=np.where(short_of.any(axis=1, keepdims=True), short_of, recovered.counted))
+
+    def _scores(
+        self, looks: Ints, weighed: GroupEvidence, floor: float, *, needs_all: bool, dispersion: float = 1
+    ) -> Floats:
+        """Returns the scores by [look, look-back], with −∞ where one starts before `floor` or holds no evidence."""
+        by_claim = weighed.counted_llr(needs_all=needs_all)
+        llr = by_claim.min(axis=-1) if needs_all else by_claim.max(axis=-1)
+        usable = (self._starts[looks] >= floor) & (llr > 0)
+        return np.where(usable, llr / dispersion + self._log_lengths[looks], -np.inf)
+
+    def _first_crossing(
+        self, looks: Ints, group: int, weighed: GroupEvidence, floor: float, needed: Floats, *, needs_all: bool
+    ) -> _Crossing | None:
+        """Returns the first of the looks whose score reaches what it needs."""
+        # Dispersion is costly to measure and can only lower a score, so it is measured only where it could matter.
+        undispersed = self._scores(looks, weighed, floor, needs_all=needs_all)
+        for index in np.flatnonzero(undispersed.max(axis=1) >= needed).tolist():
+            look = int(looks[index])
+            one_look = GroupEvidence(weighed.claims, weighed.llr[[index]], weighed.counted[[index]])
+            by_claim = one_look.counted_llr(needs_all=needs_all)[0, undispersed[index].argmax()]
+            claim = weighed.claims[by_claim.argmin() if needs_all else by_claim.argmax()]
+            dispersion = self._dispersion(look, group, claim)
+            [scores] = self._scores(looks[[index]], one_look, floor, needs_all=needs_all, dispersion=dispersion)
+            if scores.max() >= needed[index]:
+                return _Crossing(look, scores, claim)
         return None
 
     def _dispersion(self, look: int, group: int, claim: Claim) -> float:
+        """Returns the dispersion of the claim's number over the rule's window before the look."""
         metric, end = self._metric, int(self._ends[look])
-        series = self._history.fine(formulas_of(metric)[claim.part], metric.aggregation, end - self._window, end)
-        if not isinstance(metric, Comparison):
+        if isinstance(metric, Statistic):
+            series = self._history.noise_series(metric.of, metric.aggregation, end - self._window, end)
             return float(series.dispersion(np.array(group)))
-        return float(
-            series.dispersion(np.array(group), np.array(claim.reference), ratio=metric.form is ComparisonForm.RATIO)
+        assert isinstance(metric, Comparison)
+        series = self._history.noise_series(metric.of[claim.part], metric.aggregation, end - self._window, end)
+        ratio = metric.form is ComparisonForm.RATIO
+        return float(series.dispersion(np.array(group), np.array(claim.reference), ratio=ratio))
+
+    def _confirmation_at(self, crossing: _Crossing, group: int, side: Side) -> Confirmation:
+        look, scores, claim = crossing
+        strongest = int(scores.argmax())
+        value, rows = self._evidence.observed(look, strongest, group, claim)
+        return Confirmation(
+            look=look,
+            side=side,
+            at=float(self.times[look]),
+            began=float(self._starts[look, strongest]),
+            since=float(self._starts[look, scores >= self._threshold[look]].max()),
+            until=float(self._ends[look] * self._width),
+            reference=self.groups[claim.reference] if claim.reference >= 0 else "",
+            value=float(without_float_error(np.array(value))) if isfinite(value) else None,
+            rows=rows,
+            score=float(scores[strongest]),
         )
-
-
-def _blocks(looks: Ints, groups: int) -> Iterator[Ints]:
-    """The looks in blocks that grow, since the first one often settles the matter."""
-    start, size = 0, 1
-    while start < len(looks):
-        yield looks[start : start + size]
-        start, size = start + size, min(8 * size, max(1, _MAX_CLAIMS // groups))

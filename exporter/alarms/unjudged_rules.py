@@ -23,7 +23,7 @@ _FIXES = {
 
 @dataclass(frozen=True)
 class UnjudgedRule:
-    """A rule that judged no group of one of its attributes, in any segment."""
+    """This is a rule that judged no group of one of its attributes, in any segment."""
 
     rule: Rule
     attribute: str
@@ -32,31 +32,38 @@ class UnjudgedRule:
 
 
 def withheld_groups(verdict: Verdict) -> Iterator[tuple[str, Reason]]:
-    """The groups with rows that a rule should have judged and could not, each with the reason."""
+    """Returns the groups with rows that a rule should have judged and could not, each with the reason."""
     for group, judged, why in zip(verdict.table.groups, verdict.judged, verdict.why.tolist(), strict=True):
         if not judged and why >= Reason.SMALL_GROUP and why != Reason.NOT_COMPARED:
             yield group, Reason(why)
 
 
 def commonest_reason(verdicts: Sequence[Verdict]) -> Reason:
-    """The reason to mend first. A group mostly lacks a reference because the others are withheld."""
+    """Returns the reason to mend first. A missing reference comes last, since it mostly follows from the others."""
     reasons = Counter(reason for verdict in verdicts for _, reason in withheld_groups(verdict))
     return max(reasons, key=lambda reason: (reason is not Reason.NO_REFERENCE, reasons[reason]), default=Reason.NONE)
 
 
 def advice_on(reason: Reason) -> str:
+    """Returns the reason in words, followed by its likely fix."""
     return f"{EXPLANATIONS[reason]} {_FIXES.get(reason, '')}".rstrip()
 
 
 def unjudged_rules(evaluation: Evaluation) -> Iterator[UnjudgedRule]:
+    """Returns each pair of a rule and an attribute of which no group was judged."""
     for rule in evaluation.rules:
         for attribute in rule.attributes:
-            verdicts = [v for v in evaluation.verdicts if v.rule == rule and v.table.scope.attribute == attribute]
+            verdicts = [
+                verdict
+                for verdict in evaluation.verdicts
+                if verdict.rule == rule and verdict.table.scope.attribute == attribute
+            ]
             if not any(verdict.judged.any() for verdict in verdicts):
                 yield UnjudgedRule(rule, attribute, *_diagnosis(evaluation, rule, attribute, verdicts))
 
 
 def _diagnosis(evaluation: Evaluation, rule: Rule, attribute: str, verdicts: Sequence[Verdict]) -> tuple[Reason, str]:
+    """Returns the reason why the rule judged no group of the attribute, and advice on it."""
     of_everyone = {
         entry.reason for entry in evaluation.withheld if not entry.group and entry.scope.attribute == attribute
     }
@@ -67,14 +74,14 @@ def _diagnosis(evaluation: Evaluation, rule: Rule, attribute: str, verdicts: Seq
         return Reason.UNDEFINED, f'The class "{rule.class_}" never occurs; {suggest(rule.class_, classes)}'
     if all((verdict.why == Reason.NOT_PRESENT).all() for verdict in verdicts):
         return Reason.NO_PREDICTIONS, advice_on(Reason.NO_PREDICTIONS)
-    if not any(
-        verdict.table.attribute_counts is None or verdict.table.attribute_counts.real.any() for verdict in verdicts
-    ):
+    counted = [verdict.table.attribute_counts for verdict in verdicts]
+    if all(counts is not None and not counts.real.any() for counts in counted):
         return Reason.NOT_COMPARED, f"Every value of {attribute} is missing or rare. Check its column, bins and map."
     reason = commonest_reason(verdicts) or Reason.NO_REFERENCE
     groups = {group for verdict in verdicts for group in verdict.table.groups}
-    compared = sorted({g for v in verdicts for g, why in withheld_groups(v) if why is Reason.NO_REFERENCE})
-    reference = next((a.reference for a in evaluation.spec.attributes if a.name == attribute), None)
+    withheld = [entry for verdict in verdicts for entry in withheld_groups(verdict)]
+    compared = sorted({group for group, why in withheld if why is Reason.NO_REFERENCE})
+    reference = next((spec.reference for spec in evaluation.spec.attributes if spec.name == attribute), None)
     if compared and reference and reference not in groups:
         return Reason.NO_REFERENCE, f'The reference "{reference}" never occurs; {suggest(reference, compared)}'
     if reason is Reason.NO_REFERENCE and not reference and AMBIGUOUS_GROUP in compared:
