@@ -150,9 +150,9 @@ class EpisodeTracker:
         scope = history.attribute_counts.scope
         scanned = self._earlier.scanned if self._was_scanned(rule, scope.attribute) else None
         for scan in scans(history, rule, scanned):
-            for group, may_confirm in enumerate(scan.may_confirm.any(axis=0).tolist()):
-                subject = AlarmSubject(rule.metric, rule.window, scope, scan.groups[group])
-                if may_confirm or subject in self._open:
+            for group, name in enumerate(scan.groups):
+                subject = AlarmSubject(rule.metric, rule.window, scope, name)
+                if subject in self._open or scan.may_confirm[:, group].any():
                     self._follow_looks(subject, scan, group)
 
     def follow_estimate(self, verdict: Verdict, span: tuple[float, float], rows: Floats, *, renew: bool) -> None:

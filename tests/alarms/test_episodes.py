@@ -50,12 +50,12 @@ def test_an_episode_holds_its_evidence():
     assert (episode.began, episode.started, episode.evidence_from) == (10 * HOUR, 13 * HOUR, 12 * HOUR)
 
 
-def test_a_recovery_clears_it_and_the_old_evidence_does_not_bring_it_back():
+def test_a_recovery_clears_a_breach_and_the_old_evidence_does_not_bring_it_back():
     counts = hours((10, 0.5, 0.5), (20, 0.2, 0.5), (30, 0.5, 0.5), (3, 0.2, 0.5))
     assert story(counts) == [(11, "g00", "began"), (31, "g00", EndReason.CLEARED), (61, "g00", "began")]
 
 
-def test_it_stays_latched_at_the_limit_and_lapses_a_window_after_it_was_last_confirmed():
+def test_a_breach_stays_latched_at_the_limit_and_lapses_a_window_after_it_was_last_confirmed():
     (began, lapsed) = story(hours((10, 0.2, 0.5), (110, 0.4, 0.5)))
     assert began == (1, "g00", "began")
     assert lapsed[2] == EndReason.LAPSED
@@ -66,7 +66,7 @@ def test_recovering_against_one_reference_is_not_enough_while_another_stays_ahea
     assert story(hours((10, 0.2, 0.6, 0.5), (20, 0.2, 0.2, 0.5))) == [(1, "g00", "began"), (11, "g01", "began")]
 
 
-def test_a_tiny_group_does_not_keep_it_from_clearing():
+def test_a_tiny_group_does_not_keep_a_breach_from_clearing():
     rows = np.array([1000, 1000, 1])
     rates = np.array([[0.2, 0.5, 0]] * 20 + [[0.5, 0.5, 0]] * 20)
     rates[::2, 2] = 1
@@ -75,21 +75,21 @@ def test_a_tiny_group_does_not_keep_it_from_clearing():
 
 
 @pytest.mark.parametrize("confirm", [True, False])
-def test_it_outlasts_an_outage_longer_than_the_window(confirm):
+def test_a_breach_outlasts_an_outage_longer_than_the_window(confirm):
     model = configured(windows=["2d"], rules=[RULE | {"confirm": confirm}])
     assert story(hours((5, 0.2, 0.5), (120, None, None)), model) == [(1, "g00", "began")]
 
 
-def test_it_outlasts_the_loss_of_its_reference():
+def test_a_breach_outlasts_the_loss_of_its_reference():
     assert story(hours((5, 0.2, 0.5), (120, 0.2, None))) == [(1, "g00", "began")]
 
 
-def test_it_is_still_shown_when_the_counts_are_stale():
+def test_a_breach_is_still_shown_when_the_counts_are_stale():
     _, alarms = at(BREACHED, 20)
     assert stale_evaluation(MODEL.spec, MODEL.rules, alarms, 99 * HOUR).breaches == alarms.open != ()
 
 
-def test_it_ends_when_its_group_is_gone_while_others_go_on():
+def test_a_breach_ends_when_its_group_is_gone_while_others_go_on():
     assert story(hours((5, 0.2, 0.5, 0.5), (120, None, 0.5, 0.5)))[-1][1:] == ("g00", EndReason.GROUP_LEFT)
 
 

@@ -31,7 +31,7 @@ def test_skipping_looks_finds_the_same_first_breach_as_evaluating_each(rng, cond
 
 
 @pytest.mark.parametrize("name", other_rules.CASES)
-def test_it_does_so_for_other_rules_too(rng, name):
+def test_skipping_looks_finds_the_same_first_breach_of_other_rules(rng, name):
     case = other_rules.CASES[name]
     counts, looks = case.world(rng, Traffic(2, 0.4, 2000), 5), range(1, 600)
     assert first_breach(counts, case.model, looks) == every_look(counts, case.model, looks) is not None
@@ -43,7 +43,7 @@ def test_a_model_at_the_limit_is_seldom_confirmed(rng, condition):
 
 
 @pytest.mark.parametrize("name", [name for name in other_rules.CASES if "lognormal" in name])
-def test_nor_is_a_regression_with_skewed_errors(rng, name):
+def test_a_regression_with_skewed_errors_at_the_limit_is_seldom_confirmed(rng, name):
     assert other_rules.CASES[name].rate(rng, 1, 6, GRID[:2]) <= 0.09
 
 
@@ -92,7 +92,7 @@ def test_each_kind_of_closed_loop_raises_a_signal(rng, loop, signal):
     assert signal in loops.raised(loops.simulate(rng, loops.LOOPS[loop]))
 
 
-def test_a_stationary_lender_raises_none(rng):
+def test_a_stationary_lender_raises_no_signal(rng):
     assert loops.raised(loops.simulate(rng, loops.Loop())) == set()
 
 

@@ -102,10 +102,10 @@ def versioned(*ratios):
 def test_remembering_trends_between_steps_changes_no_answer():
     """A third group arrives in the middle of a day, and becomes large enough to judge some hours later."""
     rows = np.column_stack([ROWS, np.where(np.arange(MONTH) > 485, 4, 0)])
-    counts, memo, answers = noisy(lines((0.5, 0.3), (0.5, 0.5), (0.5, 0.5)), rows), {}, set()
+    counts, trend_cache, answers = noisy(lines((0.5, 0.3), (0.5, 0.5), (0.5, 0.5)), rows), {}, set()
     for look, afresh, _ in watch(counts, MODEL, range(24, MONTH, 7)):
         now = look * counts.width
-        remembered, _ = evaluate(held_at(counts, MODEL, now), MODEL.spec, MODEL.rules, Alarms(), now, memo)
+        remembered, _ = evaluate(held_at(counts, MODEL, now), MODEL.spec, MODEL.rules, Alarms(), now, trend_cache)
         assert (remembered.widening, remembered.signals) == (afresh.widening, afresh.signals)
         answers.add(tuple(afresh.widening.values()))
     assert {(), (False, False), (True, False), (True, False, False)} <= answers

@@ -52,7 +52,7 @@ def test_the_threshold_for_30_days_of_hours(groups, expected):
     assert threshold(720, len(lengths_up_to(720)), groups**2 // 4) == pytest.approx(expected, abs=0.005)
 
 
-def test_stretches_double_up_to_the_window():
+def test_lookbacks_double_up_to_the_window():
     assert lengths_up_to(1) == [1]
     assert lengths_up_to(30) == [1, 3, 6, 12, 24, 30]
     assert lengths_up_to(8760)[-7:] == [168, 336, 672, 1344, 2688, 5376, 8760]

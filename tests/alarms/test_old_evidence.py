@@ -59,7 +59,7 @@ def test_a_first_start_opens_no_breach_on_evidence_that_later_rows_overturned(sq
     assert recent_episodes(state, "m") == []
 
 
-def test_nor_do_old_rows_that_are_loaded_late(sqlite):
+def test_old_rows_that_are_loaded_late_open_no_breach(sqlite):
     sqlite.create("predictions", COLUMNS, days(range(12), 100))
     running = sqlite.watch(MODEL)
     running.refresh()
