@@ -1,4 +1,4 @@
-"""Rewrites the reference half of metrics.md from the catalogue: python -m docs.generate_metrics"""
+"""Rewrites the tables of reference/metrics.md from the catalogue. Run it as `python -m docs.generate_metrics`."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,17 +9,17 @@ from exporter.metrics.metric_kinds import Metric
 from exporter.metrics.results import EXPLANATIONS
 from exporter.prometheus.gauges import HELP, METRIC_GAUGES, PREFIX
 
-PAGE = Path(__file__).with_name("metrics.md")
+PAGE = Path(__file__).parent / "reference" / "metrics.md"
 MARK = "<!-- The rest is generated: python -m docs.generate_metrics -->\n"
 
 
 def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = (f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows))
-    return f"\n### {title}\n\n{''.join(lines)}"
+    return f"\n## {title}\n\n{''.join(lines)}"
 
 
 def _row(metric: Metric) -> list[str]:
-    notes = ["interval"] * metric.interval + ["on request"] * metric.on_request
+    notes = [note for note, applies in (("interval", metric.interval), ("on request", metric.on_request)) if applies]
     return [f"`{metric.name}`", metric.help, ", ".join(metric.needs), metric.worse or "", ", ".join(notes)]
 
 

@@ -7,7 +7,7 @@ from tests.stores import DAY, HOUR, at
 
 
 def _when(rng, days):
-    """Never within a day of an edge of the examples' windows, so that it is plain on which side a row falls."""
+    """Returns an age in days and a time. It is never within a day of a window's edge, so its side is plain."""
     age = rng.choice(days)
     while age in (29, 30, 59, 60, 89, 90, 119, 120, 364, 365, 366):
         age = rng.choice(days)

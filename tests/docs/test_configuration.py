@@ -1,4 +1,4 @@
-"""docs/configuration.md agrees with the schema, the commands and the limits."""
+"""The reference pages agree with the config's schema, the commands and the limits in the code."""
 
 import re
 
@@ -12,8 +12,8 @@ from exporter.cli.commands import app
 from exporter.config.columns import Attribute, Feature, Outcomes, Predictions
 from exporter.config.load import MAX_BYTES, MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
 from exporter.config.model import MAX_BUCKETS, Baseline, Model, RuleConfig
-from exporter.config.retrain import MAX_ROWS
-from exporter.config.schema import MAX_MODELS, Config, SourceConfig
+from exporter.config.retrain import MAX_ROWS, Retrain, Webhook
+from exporter.config.schema import MAX_MODELS, Config, SourceConfig, TlsServerConfig
 from exporter.core.durations import MAX_YEARS
 from exporter.daemon.http.retrain_route import MAX_BODY
 from exporter.source.features import MAX_FEATURE_VALUES
@@ -32,20 +32,28 @@ SECTIONS = {
     "features.NAME": Feature,
     "baseline": Baseline,
     "rules": RuleConfig,
+    "retrain.webhook": Webhook,
+    "tls_server_config": TlsServerConfig,
 }
+COMMANDS = typer.main.get_command(app).commands
 
 
 def table(text):
-    """The rows of the first table."""
+    """Returns the rows of the first table."""
     lines = re.search(r"(^\|.*\n)+", text, re.MULTILINE)[0].splitlines()[2:]
     return [[cell.strip() for cell in line.strip("|").split(" | ")] for line in lines]
+
+
+def written_defaults(title):
+    """Returns each key in a section of configuration.md, with its default as the page gives it."""
+    rows = table(sections("configuration.md", 3)[title])
+    return {key: default for keys, default, _ in rows for key in re.findall(r"`(\w+)`", keys)}
 
 
 @pytest.mark.parametrize("title", SECTIONS)
 def test_every_key_is_listed_with_its_default(title):
     """A default in backticks is the schema's own value. One in words is worked out later, or is nothing."""
-    rows = table(sections("configuration.md", 3)[title])
-    written = {key: default for keys, default, _ in rows for key in re.findall(r"`(\w+)`", keys)}
+    written = written_defaults(title)
     fields = {field.alias or name: field for name, field in SECTIONS[title].model_fields.items()}
     assert written.keys() == fields.keys()
     for key, field in fields.items():
@@ -57,12 +65,26 @@ def test_every_key_is_listed_with_its_default(title):
             assert field.default in (None, (), {}), key
 
 
+def test_every_key_of_retrain_is_listed():
+    """Its defaults are not compared, since some depend on the other keys or on the config's folder."""
+    assert written_defaults("retrain").keys() == Retrain.model_fields.keys()
+
+
 def test_every_command_is_listed():
-    listed = {row[0].strip("`").split()[0] for row in table(sections("configuration.md", 2)["Commands"])}
-    assert listed == set(typer.main.get_command(app).commands)
+    rows = table(sections("reference/commands.md", 2)["All commands"])
+    assert {re.search(r"`(\w+)", row[0])[1] for row in rows} == set(COMMANDS)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_option_of_a_command_is_listed(name):
+    rows = table(sections("reference/commands.md", 3)[name])
+    listed = {option for row in rows for option in re.findall(r"--[\w-]+", row[0])}
+    options = {option for parameter in COMMANDS[name].params for option in parameter.opts if option.startswith("--")}
+    assert listed == options - {"--config"}
 
 
 def most(section, key):
+    """Returns the largest value or length that the schema allows for a key."""
     [limit] = [
         n for rule in section.model_fields[key].metadata for a in ("max_length", "le") if (n := getattr(rule, a, 0))
     ]
@@ -70,7 +92,7 @@ def most(section, key):
 
 
 def test_the_limits_are_those_of_the_code():
-    rows = table(sections("configuration.md", 2)["Limits"])
+    rows = table(sections("reference/limits.md", 2)["Sizes"])
     written = [int(number.replace(",", "")) for _, cell in rows for number in re.findall(r"\d+(?:,\d+)*", cell)]
     assert written == [
         *(MAX_BYTES // 1024, MAX_DEPTH, MAX_VALUES, MAX_CHARACTERS, MAX_MODELS),

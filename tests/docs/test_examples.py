@@ -21,7 +21,7 @@ def leaves(node, place=()):
 
 
 def follow(cli, title, folder, url=None):
-    """What the audit printed or wrote, the same audit's groups, and the query's answer from Prometheus."""
+    """Returns what the audit printed or wrote, the same audit's groups, and the query's answer from Prometheus."""
     text = sections("examples.md", 2)[title]
     if url:
         (folder / "db-password").write_text(url.password)
