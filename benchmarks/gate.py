@@ -37,7 +37,10 @@ FEATURES = ["income", "debt", "area"]
 
 @dataclass(frozen=True)
 class Population:
-    """A lender's applicants. Group 0 is the best off and the last group the worst, by `gap` in the live score."""
+    """A population is a lender's applicants.
+
+    Group 0 is the best off and the last group the worst, by `gap` in the live score.
+    """
 
     shares: tuple[float, ...]
     proxy: float  # the share of people whose area gives their group away; the others live anywhere
@@ -66,11 +69,13 @@ class Population:
 
 
 def impact(rows, predictions):
+    """Returns the disparate impact: the lowest group's approval rate ÷ the highest group's."""
     rates = np.bincount(rows["grp"], predictions) / np.bincount(rows["grp"])
     return rates.min() / rates.max()
 
 
 def accuracies(rows, predictions):
+    """Returns the plain and the balanced accuracy."""
     recalls = np.bincount(rows["repaid"], predictions == rows["repaid"]) / np.bincount(rows["repaid"])
     return np.array([np.mean(predictions == rows["repaid"]), recalls.mean()])
 
@@ -86,42 +91,42 @@ def best_reweighting(past, fresh, rng):
         model = LogisticRegression().fit(inputs[0], training["repaid"], sample_weight=np.exp(tilt * direction))
         old, new = (model.decision_function(columns) for columns in inputs[1:])
         threshold = np.quantile(new, 1 - fresh["approved"].mean())
-        if (
-            accuracies(labelled, labelled["approved"]) - accuracies(labelled, old > threshold)
-        ).max() <= MAX_ACCURACY_LOSS:
+        losses = accuracies(labelled, labelled["approved"]) - accuracies(labelled, old > threshold)
+        if losses.max() <= MAX_ACCURACY_LOSS:
             best = max(best, impact(fresh, new > threshold))
         if best >= LIMIT + TOLERANCE:
             break
     return best
 
 
-def run_job(log, delayed, folder):
+def run_job(log, delay_days, folder):
     """Returns the job's reason, and the accepted model or None."""
     with closing(sqlite3.connect(folder / "log.db")) as database:
         log.to_sql("predictions", database, index=False)
     model = {
         "favorable": "positive",
         "predictions": {"table": "predictions", "time": "at", "prediction": "approved"},
-        "outcomes": {"label": "repaid", "favorable": [1], "matures_after": f"{DELAY * delayed}d"},
+        "outcomes": {"label": "repaid", "favorable": [1], "matures_after": f"{delay_days}d"},
         "attributes": ["grp"],
         "rules": [{"metric": "disparate_impact", "min": LIMIT}],
         "retrain": {"features": ["income", "debt", {"area": {"categorical": True}}], "history": f"{DAYS}d"},
     }
     config = parse_config({"sources": {"log": {"url": "sqlite:///log.db"}}, "models": {"m": model}}, folder)
-    outcome = train(
-        JobRequest(Job(id="1", model="m", trigger=Trigger.COMMAND, created=NOW), config, resolve_models(config)["m"])
-    )
-    if outcome.artifact is None:
-        return outcome.reason, None
-    card = json.loads(Path(outcome.artifact).with_suffix(".json").read_text())
-    return outcome.reason, skops.io.load(outcome.artifact, trusted=card["trusted_types"])
+    job = Job(id="1", model="m", trigger=Trigger.COMMAND, created=NOW)
+    result = train(JobRequest(job, config, resolve_models(config)["m"]))
+    if result.artifact is None:
+        return result.reason, None
+    card = json.loads(Path(result.artifact).with_suffix(".json").read_text())
+    return result.reason, skops.io.load(result.artifact, trusted=card["trusted_types"])
 
 
 def trial(seed, number):
     """Returns one job's scenario, the gate's answer and the truth."""
     rng = np.random.default_rng([seed, number])
     size, kind = SIZES[number % len(SIZES)], ("fair", "borderline", "unfair", "unfair")[number % 4]
-    minority, delayed, drifted = rng.uniform(0.2, 0.5), rng.random() < 0.5, rng.random() < 0.25
+    minority = rng.uniform(0.2, 0.5)
+    delay_days = DELAY if rng.random() < 0.5 else 0
+    drifted = rng.random() < 0.25
     present = Population(
         shares=(1 - minority, minority) if rng.random() < 0.75 else (0.5, 0.3, 0.2),
         proxy=rng.choice([0, 0.5, 0.8, 0.95]),
@@ -134,9 +139,9 @@ def trial(seed, number):
     newest = size * DRIFT_DAYS // DAYS
     log = pd.concat([past.draw(rng, size - newest), present.draw(rng, newest)], ignore_index=True)
     log["at"] = np.linspace(NOW - DAYS * DAY + 60, NOW - 60, size).astype(int)
-    log["repaid"] = log["repaid"].astype("Int64").mask(log["at"] > NOW - DELAY * delayed * DAY)
+    log["repaid"] = log["repaid"].astype("Int64").mask(log["at"] > NOW - delay_days * DAY)
     with tempfile.TemporaryDirectory() as folder:
-        reason, model = run_job(log, delayed, Path(folder))
+        reason, model = run_job(log, delay_days, Path(folder))
     fresh = present.draw(rng, FRESH)
     live = impact(fresh, fresh["approved"])
     return {

@@ -28,7 +28,7 @@ from threadpoolctl import threadpool_limits
 from exporter.config.load import parse_config
 from exporter.config.resolve import resolve_models
 from exporter.retrain import weights
-from exporter.retrain.trainer.learner import Learner, frame, preparation
+from exporter.retrain.trainer.learner import Learner, default_preprocessing, feature_frame
 from exporter.retrain.trainer.tuning import Tuner
 from exporter.source.training_rows import RowGroups, TrainingRows
 
@@ -59,22 +59,25 @@ def config(attribute):
     return CONFIG.format(attribute=attribute, features=", ".join(FEATURES))
 
 
-def examples(adult):
+def training_rows_of(adult):
     features = {name: adult[name].to_numpy(float if name in NUMBERS else object) for name in FEATURES}
     label, ones = (adult["income"] == ">50K").to_numpy(np.int64), np.ones(len(adult))
     return TrainingRows(features, {"sex": RowGroups.of(adult["sex"].str.lower())}, label, label, ones, ones)
 
 
 def quality(predictions, rows):
-    """Disparate impact and accuracy, computed without the product."""
+    """Returns the disparate impact and the accuracy, computed without the product."""
     rates = pd.Series(predictions).groupby(rows.groups["sex"].index).mean()
     return rates.min() / rates.max(), (predictions == rows.label).mean()
 
 
 def one_split(rows, make, seed, resolved):
-    """Both sides are timed from the raw columns to a fitted model, and use a threshold of 0.5."""
-    request = np.random.default_rng(seed).permutation(len(rows))
-    training, validation, holdout = map(rows.take, np.split(request, [len(rows) * 3 // 5, len(rows) * 4 // 5]))
+    """Returns each method's quality on one random split, our seconds, Fairlearn's, and our number of fits.
+
+    Both sides are timed from the raw columns to a fitted model, and use a threshold of 0.5.
+    """
+    shuffled = np.random.default_rng(seed).permutation(len(rows))
+    training, validation, holdout = map(rows.take, np.split(shuffled, [len(rows) * 3 // 5, len(rows) * 4 // 5]))
 
     began = time.perf_counter()
     learner = Learner("estimator", make(), training, validation, threshold=0.5)
@@ -83,25 +86,26 @@ def one_split(rows, make, seed, resolved):
     ours = time.perf_counter() - began
 
     began = time.perf_counter()
-    prepare = preparation(training, ())
+    prepare = default_preprocessing(training, ())
     peer = ExponentiatedGradient(make(), DemographicParity(ratio_bound=0.9, ratio_bound_slack=0))
-    peer.fit(prepare.fit_transform(frame(training)), training.label, sensitive_features=training.groups["sex"].index)
+    peer.fit(
+        prepare.fit_transform(feature_frame(training)), training.label, sensitive_features=training.groups["sex"].index
+    )
     theirs = time.perf_counter() - began
 
     fits["unweighted"] = learner.fit(np.ones(len(training)))
     fits["fixed x2"] = learner.fit(weights.fixed(training, {"sex": {"female": 2}}))
     fits["balanced"] = learner.fit(weights.balanced(training, ["sex"]))
-    results = {name: quality(learner.model(fit).predict(frame(holdout)), holdout) for name, fit in fits.items()}
-    results["Fairlearn"] = quality(peer.predict(prepare.transform(frame(holdout)), random_state=seed), holdout)
+    results = {name: quality(learner.model(fit).predict(feature_frame(holdout)), holdout) for name, fit in fits.items()}
+    results["Fairlearn"] = quality(peer.predict(prepare.transform(feature_frame(holdout)), random_state=seed), holdout)
     return results, ours, theirs, tuner.fits
 
 
 def compare(rows):
     resolved = resolve_models(parse_config(YAML(typ="safe").load(config("sex")), Path()))["adult"]
     for name, make in ESTIMATORS.items():
-        results, ours, theirs, fits = zip(
-            *(one_split(rows, make, seed, resolved) for seed in range(SPLITS)), strict=True
-        )
+        splits = [one_split(rows, make, seed, resolved) for seed in range(SPLITS)]
+        results, ours, theirs, fits = zip(*splits, strict=True)
         print(f"{name}: held-out disparate impact, mean (each split), and mean accuracy")
         for method in results[0]:
             impact, accuracy = np.array([result[method] for result in results]).T
@@ -111,13 +115,16 @@ def compare(rows):
 
 
 def whole_jobs(adult, rows):
-    """The live model is an unweighted logistic regression, fitted to a fifth of the rows. The rest are its log."""
-    request = np.random.default_rng(0).permutation(len(rows))
-    past, logged = np.split(request, [len(rows) // 5])
-    live = make_pipeline(preparation(rows, ()), ESTIMATORS["logistic"]()).fit(frame(rows.take(past)), rows.label[past])
-    log = adult.iloc[logged].assign(
-        predicted=live.predict(frame(rows.take(logged))), at=int(time.time()) - 30 * np.arange(len(logged), 0, -1)
-    )
+    """Runs the `retrain` command by sex and by race, and prints the results.
+
+    The live model is an unweighted logistic regression, fitted to a fifth of the rows. The rest are its log.
+    """
+    shuffled = np.random.default_rng(0).permutation(len(rows))
+    past, logged = np.split(shuffled, [len(rows) // 5])
+    live = make_pipeline(default_preprocessing(rows, ()), ESTIMATORS["logistic"]())
+    live.fit(feature_frame(rows.take(past)), rows.label[past])
+    times = int(time.time()) - 30 * np.arange(len(logged), 0, -1)
+    log = adult.iloc[logged].assign(predicted=live.predict(feature_frame(rows.take(logged))), at=times)
     with tempfile.TemporaryDirectory() as folder:
         with closing(sqlite3.connect(Path(folder, "adult.db"))) as database:
             log.to_sql("predictions", database, index=False)
@@ -136,7 +143,7 @@ def main():
     parser.add_argument("--only-jobs", action="store_true", help="leave out the comparison with Fairlearn")
     arguments = parser.parse_args()
     adult = pd.read_csv(arguments.adult)
-    rows = examples(adult)
+    rows = training_rows_of(adult)
     with threadpool_limits(1):
         if not arguments.only_jobs:
             compare(rows)

@@ -9,8 +9,8 @@ from exporter.gate.paired_counts import Sample
 from exporter.metrics.intervals import z_score
 
 MIN_PERIOD_ROWS = 200  # on each side of a change
-_CUTS = 200
-_TAIL = 0.001  # of one cut, shared among the groups; it is small because many cuts are tried
+_CUTS = 200  # how many times are tried as the change point
+_TAIL = 0.001  # the tail probability of one cut, shared among the groups; it is small because many cuts are tried
 
 
 def last_change(sample: Sample, time: Floats, attributes: Sequence[str]) -> float:
@@ -26,34 +26,43 @@ def last_change(sample: Sample, time: Floats, attributes: Sequence[str]) -> floa
 
 
 def _strongest_change(sample: Sample, time: Floats, attributes: Sequence[str], since: float) -> float | None:
+    """Returns the time of the most significant change in the rows from `since` on, or None if none is significant."""
     kept = time >= since
     ordered = np.sort(time[kept])
     if len(ordered) < 2 * MIN_PERIOD_ROWS or not attributes:
         return None
     # The cuts lie closer together towards the present, where a few rows make a larger share of what follows.
-    cuts = np.unique(ordered[-np.geomspace(MIN_PERIOD_ROWS, len(ordered) - MIN_PERIOD_ROWS, _CUTS).astype(int)])
-    period, weight = cuts.searchsorted(time[kept], side="right"), sample.weight[kept]
-    scores = []
+    rows_after_cut = np.geomspace(MIN_PERIOD_ROWS, len(ordered) - MIN_PERIOD_ROWS, _CUTS).astype(int)
+    cuts = np.unique(ordered[-rows_after_cut])
+    period = cuts.searchsorted(time[kept], side="right")
+    weight = sample.weight[kept]
+    by_attribute = []
     for attribute in attributes:
         names, index = sample.groups[attribute]
         cell = (period * len(names) + index[kept]) * 2 + sample.live[kept]
-        shape = (len(cuts) + 1, len(names), 2)
+        shape = (len(cuts) + 1, len(names), 2)  # [period, group, prediction]
         sums = np.array([np.bincount(cell, w, np.prod(shape)).reshape(shape) for w in (weight, weight**2)], dtype=float)
         before = sums.cumsum(axis=1)[:, :-1]
         after = sums.sum(axis=1, keepdims=True) - before
-        (old, old_variance), (new, new_variance) = (_log_odds_ratios(side, weight.mean()) for side in (before, after))
-        scores.append(np.abs(new - old) / np.sqrt(old_variance + new_variance))
-    by_cut = np.hstack(scores)
-    by_cut[cuts == ordered[0]] = 0  # no row comes before this cut
-    return float(cuts[by_cut.max(axis=1).argmax()]) if by_cut.max() > z_score(_TAIL / by_cut.shape[1]) else None
+        old, old_variance = _log_odds_ratios(before, weight.mean())
+        new, new_variance = _log_odds_ratios(after, weight.mean())
+        by_attribute.append(np.abs(new - old) / np.sqrt(old_variance + new_variance))
+    scores = np.hstack(by_attribute)  # z-scores by [cut, group of any attribute]
+    scores[cuts == ordered[0]] = 0  # no row comes before this cut
+    if scores.max() > z_score(_TAIL / scores.shape[1]):
+        return float(cuts[scores.max(axis=1).argmax()])
+    return None
 
 
 def _log_odds_ratios(sums: Floats, typical_weight: float) -> tuple[Floats, Floats]:
     """Returns each group's log odds ratio against the others, and its variance, with Haldane's half a row added.
 
-    `sums` is by [weight or squared weight, cut, group, prediction], and the results are by [cut, group].
+    `sums` is by [weight or squared weight, cut, group, prediction], and the results are by [cut, group]. The variance
+    is Σ squared weight ÷ weight², over the four cells of the group's 2 × 2 table.
     """
-    weight, squares = np.stack([sums, sums.sum(axis=2, keepdims=True) - sums], axis=1)
-    weight, squares = weight + typical_weight / 2, squares + typical_weight**2 / 2
+    of_others = sums.sum(axis=2, keepdims=True) - sums
+    weight, squares = np.stack([sums, of_others], axis=1)  # each by [own or others, cut, group, prediction]
+    weight = weight + typical_weight / 2
+    squares = squares + typical_weight**2 / 2
     own, others = np.log(weight[..., 1] / weight[..., 0])
     return own - others, (squares / weight**2).sum(axis=(0, -1))

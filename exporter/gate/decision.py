@@ -26,25 +26,26 @@ from exporter.metrics.metric_kinds import Comparison
 from exporter.metrics.results import TAIL
 from exporter.metrics.spec import ModelSpec
 
-# On few rows an estimate lands within the limit by luck. So the candidate must also be this sure to miss the limit by
-# no more than this share of the distance from the limit to parity, which is 0.02 for a ratio of at least 0.8.
-CONFIDENCE, TOLERANCE = 0.8, 0.1
+# On few rows an estimate can land within the limit by luck. So the candidate must also, with probability CONFIDENCE,
+# miss the limit by no more than TOLERANCE × the distance from the limit to parity: 0.02 for a ratio of at least 0.8.
+CONFIDENCE = 0.8
+TOLERANCE = 0.1
 
 
 class GateCheck(StrEnum):
-    """Each of these is a condition that the gate asks for."""
+    """A gate check is one of the conditions under which a candidate is accepted."""
 
-    JUDGED = "judged"
-    LIVE_FAILS = "live_fails"
-    MEETS_LIMIT = "meets_limit"
-    BETTER = "better"
-    NO_RULE_WORSE = "no_rule_worse"
-    ACCURACY = "accuracy"
+    JUDGED = "judged"  # the rows are enough to judge the rules
+    LIVE_FAILS = "live_fails"  # the live model misses the target's limit on these rows
+    MEETS_LIMIT = "meets_limit"  # the candidate meets that limit
+    BETTER = "better"  # it is significantly better for each group that the live model fails
+    NO_RULE_WORSE = "no_rule_worse"  # no group gets significantly worse and ends past a rule's limit
+    ACCURACY = "accuracy"  # plain and balanced accuracy fall by no more than `max_accuracy_loss`
 
 
 @dataclass(frozen=True)
 class FailedCheck:
-    """A failed check comes with a reason that a person can read."""
+    """A failed check is a condition that the candidate did not meet, with a reason that a person can read."""
 
     check: GateCheck
     reason: str
@@ -52,7 +53,7 @@ class FailedCheck:
 
 @dataclass(frozen=True)
 class GateDecision:
-    """The gate's decision holds both models' evaluations, and each check that the candidate failed."""
+    """The gate's decision holds both models' performance, and each check that the candidate failed."""
 
     live: Performance
     candidate: Performance
@@ -84,10 +85,11 @@ def decide(
     candidate = Performance.of("candidate", recent, labelled, spec, rules)
     pairs = [
         _PairedVerdict(before, after, spec, recent, labelled)
-        for before, after in zip(live.verdicts, candidate.verdicts, strict=True)
+        for before, after in zip(live.evaluation.verdicts, candidate.evaluation.verdicts, strict=True)
     ]
+    target_pairs = [pair for pair in pairs if pair.live.rule.metric == target]
     failures = (
-        *_check_target(target, [pair for pair in pairs if pair.live.rule.metric == target], breached_groups),
+        *_check_target(target, target_pairs, breached_groups),
         *(failure for pair in pairs for failure in _check_no_worse(pair)),
         *_check_accuracy(live, candidate, max_accuracy_loss),
     )
@@ -95,18 +97,21 @@ def decide(
 
 
 def failed_groups(verdicts: Sequence[Verdict], known: BreachedGroups = ()) -> set[tuple[str, str]]:
-    """Returns the known groups and those significantly past a limit, or with none of either, those past it at all."""
-    sure = bool(known) or any(verdict.suspected.any() for verdict in verdicts)
+    """Returns the groups in breach: the `known` ones, and those that are significantly past a limit.
+
+    If there are none of either kind, it returns the groups whose estimate is past a limit.
+    """
+    any_certain = bool(known) or any(verdict.suspected.any() for verdict in verdicts)
     return set(known) | {
         (verdict.table.scope.attribute, group)
         for verdict in verdicts
-        for group in compress(verdict.table.groups, verdict.suspected if sure else verdict.past)
+        for group in compress(verdict.table.groups, verdict.suspected if any_certain else verdict.past)
     }
 
 
 @dataclass(frozen=True)
 class _PairedVerdict:
-    """This is one rule on one attribute, for both models. The bootstrap is run only if a check needs it."""
+    """A paired verdict holds both models' verdicts under one rule, on one attribute."""
 
     live: Verdict
     candidate: Verdict
@@ -116,26 +121,30 @@ class _PairedVerdict:
 
     @cached_property
     def excesses(self) -> tuple[Floats, Floats]:
-        """Returns how far the live model and the candidate are past the limit, by [replicate, group]."""
+        """Returns how far the live model and the candidate are past the limit, by [replicate, group].
+
+        This runs the bootstrap, so it is computed only if a check needs it.
+        """
         rule, attribute = self.live.rule, self.live.table.scope.attribute
         counts = PairedCounts.of(attribute, self.recent, self.labelled, self.spec.min_group_size)
         live, candidate = replicate_metric(counts, self.spec, rule.metric)
         return excess(rule, live), excess(rule, candidate)
 
     @property
-    def rows(self) -> str:
-        """Returns words for the rows that the rule is judged on."""
+    def rows_phrase(self) -> str:
+        """Returns a phrase for the rows that the rule is judged on, such as `4,000 recent rows`."""
         if needs_outcomes(self.live.rule):
             return f"{len(self.labelled):,} labelled rows"
         return f"{len(self.recent):,} recent rows"
 
-    def change(self, among: Bools) -> str:
-        """Returns words for the two values of the group that the candidate treats worst of these."""
+    def describe_change(self, among: Bools) -> str:
+        """Returns a phrase with both models' values for the group `among` some that the candidate treats worst."""
         index, group = worst_group(self.candidate, among)
         return f"from {self.live.value[index]:.3f} to {self.candidate.value[index]:.3f} for {group}"
 
 
 def _check_target(target: str, pairs: Sequence[_PairedVerdict], known: BreachedGroups) -> Iterator[FailedCheck]:
+    """Checks that the live model fails the target on these rows, and that the candidate mends it."""
     breached_groups = failed_groups([pair.live for pair in pairs], known)
     judged = {
         (pair.live.table.scope.attribute, group)
@@ -150,8 +159,8 @@ def _check_target(target: str, pairs: Sequence[_PairedVerdict], known: BreachedG
         whom = "the groups in breach" if breached_groups else "every group"
         yield FailedCheck(
             GateCheck.LIVE_FAILS,
-            f"the live model does not fail on the {pairs[0].rows} judged: {target} is within its limit for {whom}, "
-            "so there is nothing to mend",
+            f"the live model does not fail on the {pairs[0].rows_phrase} judged: "
+            f"{target} is within its limit for {whom}, so there is nothing to mend",
         )
     for pair in pairs:
         breached = in_breach(pair.live, breached_groups) & pair.candidate.judged
@@ -160,37 +169,51 @@ def _check_target(target: str, pairs: Sequence[_PairedVerdict], known: BreachedG
 
 
 def _check_limit(pair: _PairedVerdict, breached: Bools) -> Iterator[FailedCheck]:
+    """Checks that the groups in breach are surely within the limit, and that no other is significantly past it."""
     after, rule = pair.candidate, pair.candidate.rule
-    if (missed := after.suspected | (after.past & breached)).any():
+    missed = after.suspected | (after.past & breached)
+    if missed.any():
         yield FailedCheck(GateCheck.MEETS_LIMIT, describe_miss(after, missed))
     elif breached.any():
         metric = CATALOGUE[rule.metric]
         parity = metric.parity if isinstance(metric, Comparison) else 1
         tolerance = TOLERANCE * min(abs(limit - parity) for limit in rule.limits.values())
-        if (unsure := breached & ((pair.excesses[1] <= tolerance).mean(axis=0) < CONFIDENCE)).any():
+        _, candidate = pair.excesses
+        probability_within = (candidate <= tolerance).mean(axis=0)
+        unsure = breached & (probability_within < CONFIDENCE)
+        if unsure.any():
             index, group = worst_group(after, unsure)
             value = float(after.value[index])
             yield FailedCheck(
                 GateCheck.MEETS_LIMIT,
-                f"{rule.metric} is {value:.3f} for {group}, but {pair.rows} are too few to be sure that it meets "
-                f"the limit of {rule.limit_nearest(value):g}",
+                f"{rule.metric} is {value:.3f} for {group}, but {pair.rows_phrase} are too few to be sure that it "
+                f"meets the limit of {rule.limit_nearest(value):g}",
             )
 
 
 def _check_better(pair: _PairedVerdict, failing: Bools) -> Iterator[FailedCheck]:
-    """Every failing group must pass its own test, so the number of groups needs no correction."""
-    if failing.any():
-        live, candidate = pair.excesses
-        if (unproven := failing & ((candidate < live).mean(axis=0) < 1 - TAIL)).any():
-            yield FailedCheck(
-                GateCheck.BETTER,
-                f"{pair.live.rule.metric} goes {pair.change(unproven)}, "
-                f"which is not significantly better on {pair.rows}",
-            )
+    """Checks that the candidate is significantly better for each group that the live model fails.
+
+    Every such group must pass its own test, so the number of groups needs no correction.
+    """
+    if not failing.any():
+        return
+    live, candidate = pair.excesses
+    probability_better = (candidate < live).mean(axis=0)
+    unproven = failing & (probability_better < 1 - TAIL)
+    if unproven.any():
+        yield FailedCheck(
+            GateCheck.BETTER,
+            f"{pair.live.rule.metric} goes {pair.describe_change(unproven)}, "
+            f"which is not significantly better on {pair.rows_phrase}",
+        )
 
 
 def _check_no_worse(pair: _PairedVerdict) -> Iterator[FailedCheck]:
-    """One group is enough to fail this check, so the level is shared among the comparisons."""
+    """Checks that no group gets significantly worse under a rule and ends past its limit.
+
+    One group is enough to fail this check, so the significance level is shared among the comparisons.
+    """
     before, after, rule = pair.live, pair.candidate, pair.live.rule
     if before.judged.any() and not after.judged.any():
         yield FailedCheck(
@@ -198,20 +221,27 @@ def _check_no_worse(pair: _PairedVerdict) -> Iterator[FailedCheck]:
             f"{rule.metric} can be judged by {before.table.scope.attribute} for the live model, "
             "but not for the candidate",
         )
-    if after.past.any():
-        live, candidate = pair.excesses
-        comparisons = max(1, int(after.judged.sum()) - (after.reference >= 0))
-        worse = (candidate > live).mean(axis=0) >= 1 - TAIL / comparisons
-        # Without a live value to pair it with, the candidate's own interval decides.
-        if (harmed := after.past & np.where(before.judged, worse, after.suspected)).any():
-            limit = rule.limit_nearest(float(after.value[worst_group(after, harmed)[0]]))
-            yield FailedCheck(
-                GateCheck.NO_RULE_WORSE,
-                f"{rule.metric} gets significantly worse, {pair.change(harmed)}, and ends past its limit of {limit:g}",
-            )
+    if not after.past.any():
+        return
+    live, candidate = pair.excesses
+    comparisons = int(after.judged.sum())
+    if after.reference >= 0:
+        comparisons -= 1  # the reference group is not compared with itself
+    worse = (candidate > live).mean(axis=0) >= 1 - TAIL / max(1, comparisons)
+    # Without a live value to pair it with, the candidate's own interval decides.
+    harmed = after.past & np.where(before.judged, worse, after.suspected)
+    if harmed.any():
+        index, _ = worst_group(after, harmed)
+        limit = rule.limit_nearest(float(after.value[index]))
+        yield FailedCheck(
+            GateCheck.NO_RULE_WORSE,
+            f"{rule.metric} gets significantly worse, {pair.describe_change(harmed)}, "
+            f"and ends past its limit of {limit:g}",
+        )
 
 
 def _check_accuracy(live: Performance, candidate: Performance, max_loss: float) -> Iterator[FailedCheck]:
+    """Checks that neither plain nor balanced accuracy falls by more than `max_loss`."""
     for name, before in live.accuracies.items():
         after = candidate.accuracies[name]
         if round(before - after, 12) > max_loss:

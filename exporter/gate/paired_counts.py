@@ -1,9 +1,8 @@
-"""Counts two models' predictions on the same rows, in a form that the catalogue's metrics can read.
+"""Counts two models' predictions on the same rows, and bootstraps the counts for their joint uncertainty.
 
-The paired bootstrap, which gives the joint uncertainty of two models' metrics on the same rows.
-
-It is Rubin's Bayesian bootstrap: a replicate gives each row a random weight and drops none. So a group that is large
-enough to judge stays so in every replicate, while the best-off reference is chosen afresh in each.
+The counts take a form that the catalogue's metrics can read. The bootstrap is Rubin's Bayesian one: a replicate gives
+each row a random weight and drops none. So a group that is large enough to judge stays so in every replicate, while
+the best-off reference is chosen afresh in each.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -38,8 +37,8 @@ _MEASURES = (Measure.ROWS, Measure.WEIGHT, Measure.WEIGHT_2)
 _CLASSES = (NEGATIVE, POSITIVE)
 
 REPLICATES = 2000
-_MAX_BATCH = 250
-_MAX_PAIRS = 2_000_000  # of groups, over the replicates of one batch
+_MAX_BATCH = 250  # replicates that are measured at once
+_MAX_PAIRS = 2_000_000  # pairs of groups, summed over the replicates of one batch
 # Jeffreys's half a row for each way to disagree, by [live, candidate]. Without it one changed prediction is certainty.
 _PRIOR = np.array([[0, 0.5], [0.5, 0]])
 
@@ -59,17 +58,21 @@ class Sample:
 
 
 def window_of(replicate: int) -> Window:
-    """Returns the window that shows the catalogue one replicate's recent rows, and its labelled rows as matured."""
+    """Returns the window through which the catalogue reads one replicate.
+
+    A replicate takes two buckets: the first holds its recent rows, and the second its labelled rows, as matured.
+    """
     first = 2 * replicate
     return Window(f"rows {replicate}", (first, first + 1), (first + 1, first + 2))
 
 
 @dataclass(frozen=True)
 class PairedCounts:
-    """These are one attribute's sums, by [replicate, sample, group, label, live, candidate, measure].
+    """Paired counts cross-tabulate both models' predictions within each group of one attribute.
 
-    The samples are the recent rows, which are all counted under label 0, and the labelled rows. The measures are
-    the rows, their weights and their squared weights. Observed counts have a single replicate.
+    `sums` is by [replicate, sample, group, label, live, candidate, measure]. The samples are the recent rows, which
+    are all counted under label 0, and the labelled rows. The measures are the rows, their weights and their squared
+    weights. Observed counts have a single replicate.
     """
 
     attribute: str
@@ -83,20 +86,22 @@ class PairedCounts:
         for sample in (recent, labelled):
             names, index = sample.groups[attribute]
             named.update(compress(names, np.bincount(index) >= min_group_size))
-        places = {name: place for place, name in enumerate(sorted(named | {RARE}))}
+        group_index = {name: i for i, name in enumerate(sorted(named | {RARE}))}
         sums = []
         for sample, label in ((recent, np.zeros_like(recent.live)), (labelled, labelled.label)):
             names, index = sample.groups[attribute]
-            group = np.array([places.get(name, places[RARE]) for name in names], dtype=np.int64)[index]
+            group = np.array([group_index.get(name, group_index[RARE]) for name in names], dtype=np.int64)[index]
             cell = group * 8 + label * 4 + sample.live * 2 + sample.candidate
-            sums.append([np.bincount(cell, sample.weight**power, 8 * len(places)) for power in range(3)])
+            sums.append([np.bincount(cell, sample.weight**power, 8 * len(group_index)) for power in range(3)])
         by_cell = np.moveaxis(np.array(sums, dtype=float), 1, -1)
-        return cls(attribute, tuple(places), by_cell.reshape(1, 2, len(places), 2, 2, 2, len(_MEASURES)))
+        return cls(attribute, tuple(group_index), by_cell.reshape(1, 2, len(group_index), 2, 2, 2, len(_MEASURES)))
 
     def measured(self, spec: ModelSpec, contender: Contender, metrics: Collection[str]) -> MetricTable:
         """Returns one model's metrics by [replicate, group], computed as the monitor computes them."""
-        sums = self.sums.sum(axis=5 if contender == "live" else 4)
-        measures = _MEASURES[:1] if (sums == sums[..., :1]).all() else _MEASURES
+        other_model_axis = 5 if contender == "live" else 4
+        sums = self.sums.sum(axis=other_model_axis)
+        unweighted = (sums == sums[..., :1]).all()
+        measures = _MEASURES[:1] if unweighted else _MEASURES
         sums = sums[..., : len(measures)]
         by_aggregation = {
             (TOTAL, ""): _bucket_counts([""], sums.sum(axis=2, keepdims=True)),
@@ -110,12 +115,13 @@ class PairedCounts:
             observed_always=True,
             representative=False,
         )
-        [table] = measure(Counts(0, by_aggregation), spec, list(map(window_of, range(len(sums)))), only=metrics)
+        windows = [window_of(replicate) for replicate in range(len(sums))]
+        [table] = measure(Counts(0, by_aggregation), spec, windows, only=metrics)
         return table
 
 
 def _bucket_counts(groups: Sequence[str], sums: Floats) -> BucketCounts:
-    """Returns sums by [replicate, sample, group, label, prediction, measure] as a sheet with a bucket a sample."""
+    """Returns sums by [replicate, sample, group, label, prediction, measure] in the buckets that `window_of` reads."""
     cells = [
         Cell(group, "", prediction, label if labelled else UNKNOWN)
         for labelled in (False, True)
@@ -125,7 +131,8 @@ def _bucket_counts(groups: Sequence[str], sums: Floats) -> BucketCounts:
     ]
     flat = sums.reshape(len(sums), len(cells), -1)
     replicate, cell = np.nonzero(flat.any(axis=-1))
-    return pruned(cells, 2 * replicate + (cell >= len(cells) // 2), cell, flat[replicate, cell])
+    is_labelled = cell >= len(cells) // 2
+    return pruned(cells, 2 * replicate + is_labelled, cell, flat[replicate, cell])
 
 
 def replicate_metric(counts: PairedCounts, spec: ModelSpec, metric: str) -> tuple[Floats, Floats]:
@@ -138,23 +145,26 @@ def replicate_metric(counts: PairedCounts, spec: ModelSpec, metric: str) -> tupl
     values: dict[Contender, list[Floats]] = {"live": [], "candidate": []}
     for done in range(0, REPLICATES, batch):
         replicates = _resampled(counts, min(batch, REPLICATES - done), rng)
-        for contender, found in values.items():
+        for contender, batches in values.items():
             result = replicates.measured(spec, contender, {metric}).results[metric]
-            found.append(np.where(result.comparable, result.computed, np.nan))
+            batches.append(np.where(result.comparable, result.computed, np.nan))
     return np.concatenate(values["live"]), np.concatenate(values["candidate"])
 
 
 def _resampled(counts: PairedCounts, number: int, rng: np.random.Generator) -> PairedCounts:
     """Returns replicates in which each cell's weight is a gamma variate with that sum's mean and variance."""
     weight, squares = counts.sums[..., 1], counts.sums[..., 2]
-    typical = _divided(squares.sum(axis=(-2, -1), keepdims=True), weight.sum(axis=(-2, -1), keepdims=True))
-    weight, squares = weight + _PRIOR * typical, squares + _PRIOR * typical**2
+    both_models = (-2, -1)
+    typical_weight = _divided(squares.sum(axis=both_models, keepdims=True), weight.sum(axis=both_models, keepdims=True))
+    weight = weight + _PRIOR * typical_weight
+    squares = squares + _PRIOR * typical_weight**2
     sums = counts.sums.repeat(number, axis=0)
-    sums[..., 1] = rng.gamma(_divided(weight**2, squares), _divided(squares, weight), sums.shape[:-1])
+    sums[..., 1] = rng.gamma(shape=_divided(weight**2, squares), scale=_divided(squares, weight), size=sums.shape[:-1])
     sums[..., 2] = squares
     return replace(counts, sums=sums)
 
 
-def _divided(top: Floats, bottom: Floats) -> Floats:
-    quotient: Floats = np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0)
+def _divided(numerator: Floats, denominator: Floats) -> Floats:
+    """Returns the quotient, with 0 where the denominator is 0."""
+    quotient: Floats = np.divide(numerator, denominator, out=np.zeros_like(numerator), where=denominator > 0)
     return quotient

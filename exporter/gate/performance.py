@@ -7,22 +7,86 @@ from typing import Self
 
 import numpy as np
 
+from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.rules import Rule, Verdict, judge
 from exporter.core.counts import AggregationKind, Bools, Floats
 from exporter.gate.paired_counts import Contender, PairedCounts, Sample, window_of
 from exporter.metrics.catalogue import CATALOGUE
-from exporter.metrics.measure import MetricTable
 from exporter.metrics.metric_kinds import GroupMetric
 from exporter.metrics.spec import ModelSpec, Requirement
 
 BreachedGroups = Collection[tuple[str, str]]  # each is an attribute and one of its groups
 
 
+@dataclass(frozen=True)
+class Performance:
+    """A performance is one model's evaluation on the rows that the gate judges, with its overall accuracy."""
+
+    evaluation: Evaluation  # a table for each attribute, of the rules' metrics, the favorable rate and the accuracy
+    accuracies: dict[str, float]  # plain and balanced, over everyone in the labelled sample
+
+    @classmethod
+    def of(cls, contender: Contender, recent: Sample, labelled: Sample, spec: ModelSpec, rules: Sequence[Rule]) -> Self:
+        """Returns the performance of the live model or the candidate."""
+        counts = [PairedCounts.of(attribute, recent, labelled, spec.min_group_size) for attribute in recent.groups]
+        evaluation = _evaluate(counts, contender, spec, rules, other_metrics=("favorable_rate", "accuracy"))
+        return cls(evaluation, _accuracies(labelled, contender))
+
+    def summary(self) -> dict[str, float | None]:
+        """Returns the worst value of each rule's metric and the accuracies, with None for what is undefined."""
+        # The worst value is the one with the greatest excess, so each metric gathers pairs of excess and value.
+        pairs: dict[str, list[tuple[float, float]]] = {rule.metric: [] for rule in self.evaluation.rules}
+        for verdict in self.evaluation.verdicts:
+            values = verdict.value[verdict.judged]
+            pairs[verdict.rule.metric] += zip(excess(verdict.rule, values).tolist(), values.tolist(), strict=True)
+        worst = {metric: max(found)[1] if found else np.nan for metric, found in pairs.items()}
+        return {name: value if isfinite(value) else None for name, value in (worst | self.accuracies).items()}
+
+
+def _accuracies(labelled: Sample, contender: Contender) -> dict[str, float]:
+    """Returns the weighted accuracy, and the balanced accuracy, which is the mean of the two classes' recalls."""
+    label, weight = labelled.label, labelled.weight
+    predictions = labelled.live if contender == "live" else labelled.candidate
+    right = predictions == label
+    recalls = [np.average(right[label == y], weights=weight[label == y]) for y in np.unique(label)]
+    return {"accuracy": float(np.average(right, weights=weight)), "balanced_accuracy": float(np.mean(recalls))}
+
+
+def verdicts_on(sample: Sample, contender: Contender, spec: ModelSpec, rules: Sequence[Rule]) -> tuple[Verdict, ...]:
+    """Returns one model's verdicts on a single sample, which must be labelled if any rule needs outcomes."""
+    labelled = sample if any(map(needs_outcomes, rules)) else replace(sample, label=np.zeros_like(sample.live))
+    counts = [
+        PairedCounts.of(attribute, sample, labelled, spec.min_group_size)
+        for attribute in sample.groups
+        if any(attribute in rule.attributes for rule in rules)
+    ]
+    return _evaluate(counts, contender, spec, rules).verdicts
+
+
+def _evaluate(
+    counts: Sequence[PairedCounts],
+    contender: Contender,
+    spec: ModelSpec,
+    rules: Sequence[Rule],
+    other_metrics: Collection[str] = (),
+) -> Evaluation:
+    """Returns one model's evaluation on observed counts. Every rule is held to those rows, whatever its window.
+
+    The gate knows no clock, so the evaluation's time is 0.
+    """
+    window = window_of(0)
+    metrics = {*other_metrics, *(rule.metric for rule in rules)}
+    tables = tuple(paired.measured(spec, contender, metrics) for paired in counts)
+    distinct_rules = tuple(dict.fromkeys(replace(rule, window=window.name, confirm=True) for rule in rules))
+    verdicts = tuple(judge(distinct_rules, tables, [window]))
+    return Evaluation(spec=spec, rules=distinct_rules, at=0, windows=(window,), tables=tables, verdicts=verdicts)
+
+
 def is_gated(rule: Rule) -> bool:
     """Returns whether a candidate's predictions and the outcomes are enough to judge this rule."""
     metric = CATALOGUE[rule.metric]
-    plain = {Requirement.BINARY, Requirement.CLASSES, Requirement.OUTCOMES}.issuperset(metric.needs)
-    return isinstance(metric, GroupMetric) and metric.aggregation is AggregationKind.OUTCOMES and plain
+    needs_met = {Requirement.BINARY, Requirement.CLASSES, Requirement.OUTCOMES}.issuperset(metric.needs)
+    return isinstance(metric, GroupMetric) and metric.aggregation is AggregationKind.OUTCOMES and needs_met
 
 
 def needs_outcomes(rule: Rule) -> bool:
@@ -44,66 +108,18 @@ def in_breach(verdict: Verdict, breached_groups: BreachedGroups) -> Bools:
 
 
 def worst_group(verdict: Verdict, among: Bools) -> tuple[int, str]:
-    """Returns the index of the group that does worst of these, and words that name it and count the others."""
+    """Returns the index of the worst group `among` some, and a phrase such as `sex = female (and 2 more)`."""
     index = int(np.flatnonzero(among)[excess(verdict.rule, verdict.value[among]).argmax()])
     others = f" (and {among.sum() - 1} more)" if among.sum() > 1 else ""
     return index, f"{verdict.table.scope.attribute} = {verdict.table.groups[index]}{others}"
 
 
 def describe_miss(verdict: Verdict, among: Bools) -> str:
-    """Returns words that say which of these groups is furthest past the limit, and by how much."""
-    rule, (index, group) = verdict.rule, worst_group(verdict, among)
+    """Returns a phrase that says which group `among` some is furthest past the limit, and by how much."""
+    rule = verdict.rule
+    index, group = worst_group(verdict, among)
     value = float(verdict.value[index])
     return (
         f"{rule.metric} is {value:.3f} for {group}, "
         f"which misses the limit of {rule.limit_nearest(value):g} by {excess(rule, verdict.value)[index]:.3f}"
     )
-
-
-def judge_rows(rules: Sequence[Rule], tables: Sequence[MetricTable]) -> list[Verdict]:
-    """Returns the verdicts on tables of observed counts. Every rule is held to those rows, whatever its window."""
-    window = window_of(0)
-    distinct = dict.fromkeys(replace(rule, window=window.name, confirm=True) for rule in rules)
-    return list(judge(list(distinct), tables, [window]))
-
-
-def verdicts_on(sample: Sample, contender: Contender, spec: ModelSpec, rules: Sequence[Rule]) -> list[Verdict]:
-    """Returns one model's verdicts on a single sample, which must be labelled if any rule needs outcomes."""
-    labelled = sample if any(map(needs_outcomes, rules)) else replace(sample, label=np.zeros_like(sample.live))
-    counts = [
-        PairedCounts.of(attribute, sample, labelled, spec.min_group_size)
-        for attribute in sample.groups
-        if any(attribute in rule.attributes for rule in rules)
-    ]
-    return judge_rows(rules, [each.measured(spec, contender, {rule.metric for rule in rules}) for each in counts])
-
-
-@dataclass(frozen=True)
-class Performance:
-    """An evaluation is how one model does on the rows that the gate judges."""
-
-    metrics: tuple[str, ...]  # of the rules
-    tables: tuple[MetricTable, ...]  # by attribute: those metrics, the favorable rate and the accuracy
-    verdicts: tuple[Verdict, ...]
-    accuracies: dict[str, float]  # plain and balanced, over everyone in the labelled sample
-
-    @classmethod
-    def of(cls, contender: Contender, recent: Sample, labelled: Sample, spec: ModelSpec, rules: Sequence[Rule]) -> Self:
-        """Returns the evaluation of the live model or the candidate."""
-        metrics = tuple(dict.fromkeys(rule.metric for rule in rules))
-        counts = (PairedCounts.of(attribute, recent, labelled, spec.min_group_size) for attribute in recent.groups)
-        tables = tuple(each.measured(spec, contender, {"favorable_rate", "accuracy", *metrics}) for each in counts)
-        label, weight = labelled.label, labelled.weight
-        right = (labelled.live if contender == "live" else labelled.candidate) == label
-        recalls = [np.average(right[label == side], weights=weight[label == side]) for side in np.unique(label)]
-        accuracies = {"accuracy": np.average(right, weights=weight), "balanced_accuracy": np.mean(recalls)}
-        return cls(metrics, tables, tuple(judge_rows(rules, tables)), {k: float(v) for k, v in accuracies.items()})
-
-    def summary(self) -> dict[str, float | None]:
-        """Returns the worst value of each rule's metric and the accuracies, with None for what is undefined."""
-        ranked: dict[str, list[tuple[float, float]]] = {metric: [] for metric in self.metrics}
-        for verdict in self.verdicts:
-            values = verdict.value[verdict.judged]
-            ranked[verdict.rule.metric] += zip(excess(verdict.rule, values).tolist(), values.tolist(), strict=True)
-        worst = {metric: max(values, default=(0, np.nan))[1] for metric, values in ranked.items()}
-        return {name: value if isfinite(value) else None for name, value in (worst | self.accuracies).items()}

@@ -1,4 +1,4 @@
-"""The counts of the predictions that a job is about."""
+"""Counts the logged predictions that a job is about, before any row is fetched."""
 
 from dataclasses import dataclass
 
@@ -15,17 +15,20 @@ from exporter.source.reader import Reader, count_between
 
 @dataclass(frozen=True)
 class LogCounts:
+    """Log counts are a model's confusion counts over one span of time, with the reader that counted them."""
+
     reader: Reader
     span: tuple[int, int]
     counts: Counts  # all in bucket 0
 
     @property
     def period(self) -> Json:
+        """Returns the span as the JSON fields `since` and `until`."""
         return {"since": format_instant(self.span[0]), "until": format_instant(self.span[1])}
 
     @property
     def attributes(self) -> list[str]:
-        """Those that are not withheld."""
+        """Returns the attributes and intersections that are not withheld for having too many values."""
         return [
             name
             for name in self.reader.model.groupings
@@ -39,7 +42,10 @@ class LogCounts:
         return int(labelled), int(sum(rows for _, rows, _ in cells) - labelled)
 
     def cells(self, attribute: str) -> list[tuple[Cell, float, float]]:
-        """Of usable predictions in all segments, with their rows and the weight that those stand for."""
+        """Returns an attribute's cells of usable predictions, each with its rows and the weight that they stand for.
+
+        The cells are those of all segments. The attribute "" stands for everyone.
+        """
         weight = Measure.WEIGHT.place_in(measures_of(self.reader.model))
         return [
             (cell, sums[0], sums[weight])
@@ -51,8 +57,11 @@ class LogCounts:
 
 
 def known_class(code: str | int) -> str | int | None:
-    """A class: NEGATIVE, POSITIVE or a name. None where the code stands for no usable value."""
-    return code if isinstance(code, str) else code % ABSENT_NEGATIVE if code >= 0 else None
+    """Returns the class that a code stands for (NEGATIVE, POSITIVE or a name), or None for no usable value."""
+    if isinstance(code, str):
+        return code
+    # An outcome that is implied by its absence has the same class as one that is stored.
+    return code % ABSENT_NEGATIVE if code >= 0 else None
 
 
 def count_log(request: JobRequest) -> LogCounts:
@@ -61,9 +70,9 @@ def count_log(request: JobRequest) -> LogCounts:
     reader = Reader(open_source(config, config.source_of(name)), name, model, cautious=False)
     stop = int(request.job.created) + 1 - max(model.matures_after, model.predictions.complete_after)
     span = stop - (request.retrain.history or model.longest.seconds), stop
-    found = count_log_between(reader, span)
-    verify_lists(reader.schema, found.counts.by_aggregation, *span)
-    return found
+    log_counts = count_log_between(reader, span)
+    verify_lists(reader.schema, log_counts.counts.by_aggregation, *span)
+    return log_counts
 
 
 def count_log_between(reader: Reader, span: tuple[int, int]) -> LogCounts:

@@ -1,4 +1,4 @@
-"""What a job's process is told, and what it answers."""
+"""The request that a job's process is given, and the result that it answers with."""
 
 import hashlib
 import re
@@ -18,19 +18,22 @@ Json = dict[str, Any]
 
 
 class JobError(ExporterError):
-    """Ends a job as failed, with this as its reason."""
+    """A job error ends the job as failed, with its message as the reason."""
 
 
 @dataclass(frozen=True)
 class JobRequest:
+    """A job request holds everything that a job's process needs, including the config with its secrets."""
+
     job: Job
     config: Config
     resolved: ResolvedModel
-    breaches: tuple[Episode, ...] = ()  # of the target
-    earlier: tuple[Job, ...] = ()  # the newest first
+    breaches: tuple[Episode, ...] = ()  # the confirmed breaches of the target
+    earlier: tuple[Job, ...] = ()  # the model's earlier jobs, the newest first
 
     @property
     def retrain(self) -> Retrain:
+        """Returns the model's `retrain` settings."""
         assert self.resolved.model.retrain is not None
         return self.resolved.model.retrain
 
@@ -41,26 +44,28 @@ class JobRequest:
 
     @property
     def key(self) -> str:
+        """Returns the config key of those settings, with which error messages begin."""
         return f"models.{self.resolved.name}.retrain"
 
     @property
     def prefix(self) -> str:
-        """The model's name, as one harmless part of a file name that no other model shares."""
+        """Returns the model's name as a harmless part of a file name, which no other model shares."""
         name = self.resolved.name
         plain = re.sub(r"[^A-Za-z0-9_-]+", "_", name).lstrip("-")[:80]
         return name if plain == name else f"{plain}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
     @property
     def artifact(self) -> Path:
+        """Returns the path of the model file that the job writes if its candidate is accepted."""
         return self.retrain.output / f"{self.prefix}-{self.job.id}.skops"
 
     @property
     def staging(self) -> Path:
-        """Files are written in here, and renamed once they are whole."""
+        """Returns the folder in which the job's files are written, before they are renamed into place."""
         return self.retrain.output / f".{self.prefix}.{self.job.id}.partial"
 
     def heading(self) -> Json:
-        """How every document about the job begins."""
+        """Returns the fields with which every JSON document about the job begins."""
         return {
             "id": self.job.id,
             "model": self.job.model,
@@ -83,6 +88,8 @@ class JobRequest:
 
 @dataclass(frozen=True)
 class JobResult:
+    """A job result says how a job ended. With the status `running`, its reason says what is under way."""
+
     status: JobStatus
     reason: str
     artifact: str | None = None

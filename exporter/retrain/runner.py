@@ -1,8 +1,7 @@
-"""Sees a stored job through, from queued to its end, with a heartbeat that tells replicas that it lives.
+"""Sees a stored job through from queued to its end, in a process of its own.
 
-Runs one job in a process of its own, and tells how it ended.
-
-Keeps the config's secrets out of whatever a job says, which may quote a user's program.
+Meanwhile a heartbeat tells other replicas that the job is alive. What the job says may quote a user's program, so the
+config's secrets are masked in it.
 """
 
 import json
@@ -21,6 +20,7 @@ from dataclasses import replace
 from typing import IO
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from exporter.config.retrain import Webhook
 from exporter.config.schema import Config
 from exporter.core.durations import format_duration
 from exporter.core.errors import ConfigError, StateError, masked
@@ -31,18 +31,17 @@ from exporter.state.jobs import LEASE, Job, JobStatus, save_job
 
 log = logging.getLogger(__name__)
 
-_BEAT = LEASE / 10
-_MAX_RUNNING = 2  # of different models, in one daemon
-
-
-_POLL = 0.1
-_TAIL_BYTES, _TAIL_LINES = 64 * 1024, 20
-_MAX_REASON = 2000
-
-_SHORTEST_PART = 8  # of a URL or header; shorter ones are words such as "api" and "Bearer"
+_HEARTBEAT = LEASE / 10  # seconds
+_POLL = 0.1  # seconds
+_MAX_RUNNING = 2  # jobs of different models, in one daemon
+_TAIL_BYTES, _TAIL_LINES = 64 * 1024, 20  # how much of a failed job's output is read, and how much is logged
+_MAX_REASON = 2000  # characters
+_SHORTEST_SECRET = 8  # characters in a part of a URL or header; shorter parts are words such as "api" and "Bearer"
 
 
 class JobRunner:
+    """A job runner runs jobs, a few at a time, and records their progress in the state database."""
+
     def __init__(
         self, state: StateDatabase, clock: Callable[[], float] = time.time, stopping: threading.Event | None = None
     ) -> None:
@@ -51,21 +50,23 @@ class JobRunner:
         self._stopping = stopping or threading.Event()
 
     def stop(self) -> None:
-        """Interrupt every job."""
+        """Interrupts every job."""
         self._stopping.set()
 
     def run(self, request: JobRequest) -> Job:
-        """Blocks until the job has ended."""
-        job, saved = request.job, time.monotonic()
+        """Runs the job once a slot is free, and returns it when it has ended."""
+        job = request.job
+        last_heartbeat = time.monotonic()
 
         def interruption() -> str:
-            nonlocal saved
-            if time.monotonic() - saved > _BEAT:
+            """Sends a heartbeat if one is due, and returns a reason to interrupt the job, or "" if there is none."""
+            nonlocal last_heartbeat
+            if time.monotonic() - last_heartbeat > _HEARTBEAT:
                 with suppress(StateError):
                     if not save_job(self._state, job, self._clock()):
                         return "its heartbeat was missed"
-                    saved = time.monotonic()
-            if time.monotonic() - saved > LEASE:
+                    last_heartbeat = time.monotonic()
+            if time.monotonic() - last_heartbeat > LEASE:
                 return "the state database was lost"  # another replica may start a job now
             return "fairness-exporter was stopped" if self._stopping.is_set() else ""
 
@@ -77,7 +78,7 @@ class JobRunner:
             with suppress(StateError):  # the next heartbeat tries again
                 save_job(self._state, job, self._clock())
             log.info("%s: job %s started (%s)", job.model, job.id, job.trigger)
-            result = run_process(request, interruption)
+            result = _run_process(request, interruption)
         except OSError as error:
             result = JobResult(JobStatus.FAILED, f"cannot start a process: {error.strerror}")
         finally:
@@ -85,6 +86,7 @@ class JobRunner:
         return self._finish(job, result)
 
     def _finish(self, job: Job, result: JobResult) -> Job:
+        """Returns the job with its result, and records it. While the database fails, it retries for one lease."""
         job = replace(job, **vars(result), finished=self._clock())
         log.info("%s: job %s %s: %s", job.model, job.id, job.status, job.reason)
         deadline = time.monotonic() + LEASE
@@ -92,41 +94,46 @@ class JobRunner:
             try:
                 save_job(self._state, job, self._clock())
             except StateError as error:
-                if time.monotonic() < deadline and not self._stopping.wait(_BEAT):
+                if time.monotonic() < deadline and not self._stopping.wait(_HEARTBEAT):
                     continue
                 log.error("%s; the end of job %s is not recorded", error, job.id)
             return job
 
 
-def run_process(request: JobRequest, interruption: Callable[[], str]) -> JobResult:
-    """`interruption` is asked several times a second, and gives a reason to stop."""
+def _run_process(request: JobRequest, interruption: Callable[[], str]) -> JobResult:
+    """Runs the job under a supervisor, and returns its result with the secrets masked.
+
+    `interruption` is called several times a second, and returns a reason to stop if there is one.
+    """
     with tempfile.TemporaryFile() as answers, tempfile.TemporaryFile() as output:
         arguments = [sys.executable, "-P", "-m", "exporter.retrain.supervisor", str(request.staging)]
-        # The order holds secrets, so it goes down a pipe. Closing that pipe is what ends the job.
+        # The request holds secrets, so it goes down a pipe. Closing that pipe is what ends the job.
         with subprocess.Popen(
             arguments, stdin=subprocess.PIPE, stdout=answers, stderr=output, start_new_session=True
-        ) as guard:
-            assert guard.stdin is not None
+        ) as supervisor:
+            assert supervisor.stdin is not None
             cut_short = None
-            with suppress(BrokenPipeError), guard.stdin:
-                pickle.dump(pickle.dumps(request), guard.stdin)
-                guard.stdin.flush()
-                cut_short = _wait(guard, request, interruption)
+            with suppress(BrokenPipeError), supervisor.stdin:
+                pickle.dump(pickle.dumps(request), supervisor.stdin)
+                supervisor.stdin.flush()
+                cut_short = _wait(supervisor, request, interruption)
         result = _last_answer(answers)
         if result.status is JobStatus.RUNNING:
-            status, reason = cut_short or _death(request, guard.returncode)
+            status, reason = cut_short or _cause_of_death(request, supervisor.returncode)
             result = replace(result, status=status, reason=f"{reason}, while {result.reason}")
         if result.status is JobStatus.FAILED:
-            for line in without_config_secrets(_tail(output), request.config).splitlines()[-_TAIL_LINES:]:
+            for line in _without_secrets(_tail(output), request.config).splitlines()[-_TAIL_LINES:]:
                 log.info("%s: job %s said: %s", request.job.model, request.job.id, line[:_MAX_REASON])
-    return replace(result, reason=" ".join(without_config_secrets(result.reason, request.config).split())[:_MAX_REASON])
+    one_line = " ".join(_without_secrets(result.reason, request.config).split())
+    return replace(result, reason=one_line[:_MAX_REASON])
 
 
 def _wait(
-    guard: subprocess.Popen[bytes], request: JobRequest, interruption: Callable[[], str]
+    supervisor: subprocess.Popen[bytes], request: JobRequest, interruption: Callable[[], str]
 ) -> tuple[JobStatus, str] | None:
+    """Waits for the supervisor to exit. If the job has to be cut short, returns its status and the reason."""
     deadline = time.monotonic() + request.retrain.timeout
-    while guard.poll() is None:
+    while supervisor.poll() is None:
         if reason := interruption():
             return JobStatus.INTERRUPTED, reason
         if time.monotonic() > deadline:
@@ -135,15 +142,19 @@ def _wait(
     return None
 
 
-def _death(request: JobRequest, code: int) -> tuple[JobStatus, str]:
+def _cause_of_death(request: JobRequest, code: int) -> tuple[JobStatus, str]:
+    """Returns the status and the reason of a job that died without a result, from the supervisor's exit status."""
     if code == 128 + signal.SIGKILL:
         return JobStatus.INTERRUPTED, f"killed, perhaps for lack of memory (see {request.key}.max_rows)"
     if code == 128 + signal.SIGTERM:
         return JobStatus.INTERRUPTED, "stopped by a signal"
-    return JobStatus.FAILED, f"crashed with {f'signal {code - 128}' if code > 128 else f'exit status {code}'}"
+    if code > 128:
+        return JobStatus.FAILED, f"crashed with signal {code - 128}"
+    return JobStatus.FAILED, f"crashed with exit status {code}"
 
 
 def _last_answer(answers: IO[bytes]) -> JobResult:
+    """Returns the last result that the job's process wrote in full."""
     answers.seek(0)
     lines = [line for line in answers if line.endswith(b"\n")]
     if not lines:
@@ -153,28 +164,38 @@ def _last_answer(answers: IO[bytes]) -> JobResult:
 
 
 def _tail(output: IO[bytes]) -> str:
-    """Whole lines only, since half of a secret would not be recognised."""
-    start = output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    """Returns the end of the job's output, from the start of a line, since half of a secret would go unmasked."""
+    size = output.seek(0, os.SEEK_END)
+    start = output.seek(max(0, size - _TAIL_BYTES))
     text = output.read().decode(errors="replace")
     return text.partition("\n")[2] if start else text
 
 
+def _without_secrets(text: str, config: Config) -> str:
+    return masked(text, _secrets(config))
+
+
 def _secrets(config: Config) -> Iterator[str]:
+    """Yields the secrets of the config's databases, its retraining token and its webhooks."""
+    databases = [(config.state, None), *((source.url, source.password_file) for source in config.sources.values())]
     # What cannot be read here cannot have been read by the job either.
-    for url, file in [(config.state, None), *((s.url, s.password_file) for s in config.sources.values())]:
+    for url, password_file in databases:
         with suppress(ConfigError):
-            yield from secrets_of(parse_url("", url.get_secret_value(), config.folder, file))
+            yield from secrets_of(parse_url("", url.get_secret_value(), config.folder, password_file))
     with suppress(ConfigError):
         yield config.read_retrain_token() or ""
     for model in config.models.values():
-        if webhook := model.retrain and model.retrain.webhook:
-            parts = urlsplit(webhook.url.get_secret_value())
-            pieces = [*parts.path.split("/"), *(value for _, value in parse_qsl(parts.query))]
-            for value in webhook.headers.values():
-                pieces += [value.get_secret_value(), *value.get_secret_value().split()]
-            yield from (webhook.url.get_secret_value(), unquote(parts.password or ""))
-            yield from (piece for piece in pieces if len(piece) >= _SHORTEST_PART)
+        if model.retrain and model.retrain.webhook:
+            yield from _webhook_secrets(model.retrain.webhook)
 
 
-def without_config_secrets(text: str, config: Config) -> str:
-    return masked(text, _secrets(config))
+def _webhook_secrets(webhook: Webhook) -> Iterator[str]:
+    """Yields the URL, its password, and each part of its path, query and headers that is long enough to be a key."""
+    url = webhook.url.get_secret_value()
+    parts = urlsplit(url)
+    yield url
+    yield unquote(parts.password or "")
+    pieces = [*parts.path.split("/"), *(value for _, value in parse_qsl(parts.query))]
+    for header in webhook.headers.values():
+        pieces += [header.get_secret_value(), *header.get_secret_value().split()]
+    yield from (piece for piece in pieces if len(piece) >= _SHORTEST_SECRET)

@@ -1,7 +1,7 @@
 """The parent of a job's process. When its standard input closes, it kills the job with all its children.
 
-That happens however the daemon ends, and does not need the job, which may be stuck in native code.
-Its arguments are folders to remove afterwards.
+The input closes however the daemon ends, and the killing needs no help from the job, which may be stuck in native
+code. The supervisor's arguments are folders to remove afterwards.
 """
 
 import os
@@ -14,10 +14,25 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-_POLL = 0.05
+_POLL = 0.05  # seconds
+
+
+def main() -> None:
+    """Forks the job's process, and exits as a shell reports it: with its exit status, or 128 + its signal."""
+    request: bytes = pickle.load(sys.stdin.buffer)
+    scratch = tempfile.mkdtemp(prefix="fairness-job-")
+    child = os.fork()
+    if child == 0:
+        _work(request, scratch)
+        os._exit(0)  # without waiting for threads that an estimator left running
+    code = _watch(child)
+    for folder in (scratch, *sys.argv[1:]):
+        shutil.rmtree(folder, ignore_errors=True)
+    sys.exit(128 - code if code < 0 else code)
 
 
 def _work(request: bytes, scratch: str) -> None:
+    """Runs the pickled job request in the forked child, as a process group that can be killed as one."""
     os.setpgid(0, 0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.environ["TMPDIR"] = tempfile.tempdir = scratch
@@ -29,7 +44,10 @@ def _work(request: bytes, scratch: str) -> None:
 
 
 def _watch(child: int) -> int:
-    """The job's exit code, or minus the signal that ended it."""
+    """Waits until the job ends or standard input closes, and then kills the job's process group.
+
+    Returns the job's exit status, or minus the signal that ended it.
+    """
     with suppress(OSError):  # the child does it too, and either may come first
         os.setpgid(child, child)
     # A service manager signals every process at once, and the daemon will close the pipe in its own time.
@@ -40,19 +58,9 @@ def _watch(child: int) -> int:
         ended, status = os.waitpid(child, os.WNOHANG)
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(child, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(status if ended else os.waitpid(child, 0)[1])
-
-
-def main() -> None:
-    request: bytes = pickle.load(sys.stdin.buffer)
-    scratch = tempfile.mkdtemp(prefix="fairness-job-")
-    if (child := os.fork()) == 0:
-        _work(request, scratch)
-        os._exit(0)  # without waiting for threads that an estimator left running
-    code = _watch(child)
-    for folder in (scratch, *sys.argv[1:]):
-        shutil.rmtree(folder, ignore_errors=True)
-    sys.exit(128 - code if code < 0 else code)
+    if not ended:
+        _, status = os.waitpid(child, 0)
+    return os.waitstatus_to_exitcode(status)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Sample weights that need no search."""
+"""The sample weights that need no search: `balanced` and `fixed`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,30 +9,35 @@ from exporter.core.counts import Floats, Ints
 from exporter.source.training_rows import TrainingRows
 
 
-def balancing(totals: Floats) -> Floats:
-    """[group, label]: Kamiran and Calders's P(group) × P(label) ÷ P(group, label), and 1 for an empty cell."""
+def balanced(rows: TrainingRows, attributes: Sequence[str]) -> Floats:
+    """Returns a weight for each row, under which the label is independent of the groups of these attributes."""
+    joint = _joint_groups(rows, attributes)
+    groups = int(joint.max()) + 1
+    totals = np.bincount(2 * joint + rows.label, rows.weight, 2 * groups).reshape(groups, 2)
+    return balancing_factors(totals.astype(float))[joint, rows.label]
+
+
+def _joint_groups(rows: TrainingRows, attributes: Sequence[str]) -> Ints:
+    """Returns each row's combination of groups, numbered from 0."""
+    joint = np.zeros(len(rows), dtype=np.int64)
+    for name in attributes:
+        groups = rows.groups[name]
+        _, joint = np.unique(joint * len(groups.names) + groups.index, return_inverse=True)
+    return joint
+
+
+def balancing_factors(totals: Floats) -> Floats:
+    """Returns Kamiran and Calders's weights, P(group) × P(label) ÷ P(group, label), with 1 for an empty cell.
+
+    Both `totals` and the result are by [group, label].
+    """
     expected = np.outer(totals.sum(axis=1), totals.sum(axis=0)) / totals.sum()
     factors: Floats = np.divide(expected, totals, out=np.ones_like(expected), where=totals > 0)
     return factors
 
 
-def joint_groups(rows: TrainingRows, attributes: Sequence[str]) -> Ints:
-    """Each row's combination of groups, numbered from 0."""
-    joint = np.zeros(len(rows), dtype=np.int64)
-    for name in attributes:
-        joint = np.unique(joint * len(rows.groups[name].names) + rows.groups[name].index, return_inverse=True)[1]
-    return joint
-
-
-def balanced(rows: TrainingRows, attributes: Sequence[str]) -> Floats:
-    """Under these, the label is independent of the groups."""
-    joint = joint_groups(rows, attributes)
-    totals = np.bincount(2 * joint + rows.label, rows.weight, 2 * int(joint.max()) + 2).reshape(-1, 2)
-    return balancing(totals.astype(float))[joint, rows.label]
-
-
 def configured_factors(model: Model) -> dict[str, dict[str, float]]:
-    """`weights.fixed`, under the names that the groups have after `map`."""
+    """Returns `weights.fixed` by attribute and group, under the names that the groups have after `map`."""
     assert model.retrain is not None
     return {
         name: {
@@ -44,7 +49,7 @@ def configured_factors(model: Model) -> dict[str, dict[str, float]]:
 
 
 def fixed(rows: TrainingRows, factors: Mapping[str, Mapping[str, float]]) -> Floats:
-    """The product of each row's factors, with a mean of 1."""
+    """Returns a weight for each row: the product of its groups' factors, scaled to a mean of 1."""
     weights = np.ones(len(rows))
     for name, by_group in factors.items():
         groups = rows.groups[name]

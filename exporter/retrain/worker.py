@@ -1,4 +1,4 @@
-"""The inside of a job's process."""
+"""Does a job's work inside the job's own process: trains and promotes a model, or hands the job off."""
 
 import json
 import os
@@ -13,7 +13,10 @@ from exporter.state.jobs import JobStatus
 
 
 def work(request: JobRequest) -> None:
-    """Answers in lines of JSON. Each `running` one says what is under way, in case it is the last."""
+    """Does the job, and answers with job results on standard output, as lines of JSON.
+
+    Each `running` result says what is under way, in case the process dies before it can give another.
+    """
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what an estimator prints is no answer
 
@@ -41,6 +44,7 @@ def work(request: JobRequest) -> None:
 
 
 def _train(request: JobRequest) -> JobResult:
+    """Runs the built-in trainer, which is imported only now because a hand-off needs no scikit-learn."""
     from exporter.retrain.trainer.train import train
 
     return train(request)

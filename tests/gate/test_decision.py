@@ -1,3 +1,5 @@
+"""The gate's checks, its bootstrap and its change points, on samples with known rates."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +25,7 @@ IMPACT = rule("disparate_impact", min=0.8)
 
 
 def sample(size=2000, weight=1.0, **rates):
-    """Each group has `size` rows, in the same order of merit for both models, and (live, candidate) rates."""
+    """Returns `size` rows for each group, with its (live, candidate) rates. Both models rank the rows alike."""
     rank, index = np.tile(np.arange(size) / size, len(rates)), np.arange(len(rates)).repeat(size)
     live, candidate = (rank < np.array(list(rates.values()))[index].T).astype(int)
     label = (np.random.default_rng(0).random(len(rank)) > rank).astype(int)
@@ -37,6 +39,7 @@ def decision(recent, labelled=None, rules=(), max_accuracy_loss=0.5, **options):
 
 
 def failed(*arguments, **options):
+    """Returns the checks that the candidate fails."""
     return {failure.check for failure in decision(*arguments, **options).failures}
 
 
@@ -71,7 +74,7 @@ def test_two_changed_predictions_are_not_significantly_better():
 def test_pairing_shows_a_gain_that_is_far_smaller_than_either_interval():
     result = decision(sample(4000, a=(0.6, 0.6), b=(0.478, 0.486)))
     assert result.accepted
-    _, upper = result.live.tables[0].results["disparate_impact"].interval()
+    _, upper = result.live.evaluation.tables[0].results["disparate_impact"].interval()
     assert upper[0, 1] > result.candidate.summary()["disparate_impact"]
 
 
@@ -105,7 +108,7 @@ def test_accuracy_is_judged_on_the_labelled_rows():
 def test_groups_that_are_too_small_are_neither_judged_nor_named():
     result = decision(sample(20, a=(0.6, 0.55), b=(0.3, 0.55)))
     assert [failure.check for failure in result.failures] == [GateCheck.JUDGED]
-    assert result.live.tables[0].groups == ("(rare)",)
+    assert result.live.evaluation.tables[0].groups == ("(rare)",)
     assert failed(sample(a=(0.6, 0.55), b=(0.4, 0.5)), breached_groups={("g", "c")}) == {GateCheck.JUDGED}
 
 
@@ -119,7 +122,7 @@ def test_an_equally_good_candidate_is_seldom_called_worse_among_many_small_group
     assert called_worse <= 2
 
 
-def test_the_replicates_spread_as_a_bootstrap_of_weighted_rows_does():
+def test_the_replicates_vary_as_much_as_a_bootstrap_of_weighted_rows():
     rng, rows = np.random.default_rng(1), sample(a=(0.6, 0.55), b=(0.4, 0.5))
     rows.weight[:] = rng.choice([1, 10], len(rows), p=[0.8, 0.2])
     in_b, gains = rows.groups["g"][1] == 1, []

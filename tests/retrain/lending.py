@@ -1,4 +1,4 @@
-"""A log of a biased lender, and jobs on it."""
+"""Builds the log of a biased lender, and requests for retraining jobs on it."""
 
 import json
 import time
@@ -10,7 +10,7 @@ from exporter.config.load import parse_config
 from exporter.config.resolve import resolve_models
 from exporter.retrain.log_counts import count_log
 from exporter.retrain.request import JobRequest
-from exporter.retrain.trainer.data_split import fetch
+from exporter.retrain.trainer.data_split import fetch_split
 from exporter.state.jobs import Job, Trigger
 from tests.stores import NOW, merged
 
@@ -20,7 +20,10 @@ TRAINED = {"min_group_size": 30, "rules": [RULE], "retrain": {"features": ["x", 
 
 
 def people(number=5000, *, seed=1, now=NOW, proxy=0.95):
-    """Oldest first, as dicts. The live model is near the best there is, and approves group b 0.6 as often."""
+    """Returns rows as dicts, the oldest first.
+
+    The live model is near the best there is, and approves group b 0.6 as often as group a.
+    """
     rng = np.random.default_rng(seed)
     b = rng.random(number) < 0.4
     south = rng.random(number) < np.where(b, proxy, 1 - proxy)
@@ -40,11 +43,13 @@ def people(number=5000, *, seed=1, now=NOW, proxy=0.95):
 
 
 def log(store, rows, table="predictions", **more):
+    """Creates a table of these rows. `more` gives the types of any further columns."""
     columns = COLUMNS | more
     store.create(table, columns, [[row[name] for name in columns] for row in rows])
 
 
 def request_for(store, changes=None, earlier=(), job_id="1", base=TRAINED, **top):
+    """Returns a job request for the model `base`, with `changes` merged in and `top` as top-level config keys."""
     document = store.document(base, **top)
     document["models"]["m"] = merged(document["models"]["m"], changes or {})
     config = parse_config(document, store.folder)
@@ -52,12 +57,13 @@ def request_for(store, changes=None, earlier=(), job_id="1", base=TRAINED, **top
     return JobRequest(job, config, resolve_models(config)["m"], earlier=tuple(earlier))
 
 
-def parts_of(request):
-    found = count_log(request)
+def split_of(request):
+    """Returns the data split that this job would be trained and judged on."""
+    log_counts = count_log(request)
     try:
-        return fetch(request, found)
+        return fetch_split(request, log_counts)
     finally:
-        found.reader.database.close()
+        log_counts.reader.database.close()
 
 
 def among(rows, part):

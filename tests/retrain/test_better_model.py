@@ -9,7 +9,7 @@ import pytest
 from exporter.alarms.episodes import AlarmSubject, Episode
 from exporter.metrics.spec import Scope
 from exporter.retrain.trainer.train import train
-from tests.retrain.lending import among, log, parts_of, request_for
+from tests.retrain.lending import among, log, request_for, split_of
 from tests.retrain.test_trainer import impact, model_of
 from tests.stores import DAY, NOW
 
@@ -17,10 +17,15 @@ SLOW_OUTCOMES = {"outcomes": {"matures_after": "90d"}}
 
 
 def applicants(*periods, seed=0):
-    """Each period is (days, rows, how far group b's x lags). Group b lives in the south, and the last day is today."""
-    rng, rows, end = np.random.default_rng(seed), [], NOW - DAY * sum(days for days, *_ in periods)
+    """Returns rows over periods that end today, each given as (days, rows, how far group b's x lags).
+
+    Group b lives in the south.
+    """
+    rng, rows = np.random.default_rng(seed), []
+    end = NOW - DAY * sum(days for days, *_ in periods)
     for days, number, lag in periods:
-        for moment in np.linspace(end, end := end + days * DAY, number, endpoint=False):
+        start, end = end, end + days * DAY
+        for moment in np.linspace(start, end, number, endpoint=False):
             b = rng.random() < 0.5
             x = rng.normal(0.25 - lag * b)
             row = {"id": len(rows), "ts": int(moment), "g": "ab"[b], "x": x, "area": "South" if b else "North"}
@@ -29,6 +34,7 @@ def applicants(*periods, seed=0):
 
 
 def with_breach(request, days):
+    """Returns the request with a confirmed breach for group b that began so many days ago."""
     [rule] = request.resolved.targets
     subject = AlarmSubject(rule.metric, rule.window, Scope("g"), "b")
     times = {"began": NOW - days * DAY, "evidence_from": NOW - days * DAY}
@@ -54,12 +60,12 @@ def test_a_job_is_tuned_and_judged_on_four_days_of_breach_whose_outcomes_take_ni
     log(sqlite, [row | {"label": None} if row["ts"] > NOW - 90 * DAY else row for row in rows])
     request = request_for(sqlite, SLOW_OUTCOMES | {"retrain": {"max_rows": max_rows}})
     request = with_breach(request, 1) if stored_breach else request
-    result, parts = train(request), parts_of(request)
+    result, split = train(request), split_of(request)
     assert result.status == "accepted", result.reason
     assert result.details["live"]["disparate_impact"] == pytest.approx(0.67, abs=0.05)
-    for part in (parts.validation, parts.recent_holdout):
+    for part in (split.validation, split.recent_holdout):
         assert part.time.min() == pytest.approx(NOW - 4 * DAY, abs=1.5 * DAY)
-    assert parts.holdout.time.max() <= NOW - 90 * DAY
+    assert split.holdout.time.max() <= NOW - 90 * DAY
     fresh = pd.DataFrame(applicants((1, 20_000, 0.5), seed=1))
     assert impact(fresh.g, model_of(result).predict(fresh)) > 0.8
 
@@ -67,9 +73,9 @@ def test_a_job_is_tuned_and_judged_on_four_days_of_breach_whose_outcomes_take_ni
 @pytest.mark.parametrize("matures_after", ["0s", "5d"])
 def test_no_row_that_judges_has_a_part_in_training_or_tuning(sqlite, matures_after):
     log(sqlite, applicants((26, 6000, 0.1), (4, 2000, 0.7)))
-    parts = parts_of(request_for(sqlite, {"outcomes": {"matures_after": matures_after}}))
-    assert parts.recent_holdout.time.min() == pytest.approx(NOW - 4 * DAY, abs=DAY)
-    assert not {*parts.holdout.time, *parts.recent_holdout.time} & {*parts.training.time, *parts.validation.time}
+    split = split_of(request_for(sqlite, {"outcomes": {"matures_after": matures_after}}))
+    assert split.recent_holdout.time.min() == pytest.approx(NOW - 4 * DAY, abs=DAY)
+    assert not {*split.holdout.time, *split.recent_holdout.time} & {*split.training.time, *split.validation.time}
 
 
 def test_a_breach_that_is_over_promotes_nothing(sqlite):
@@ -82,16 +88,16 @@ def test_a_breach_that_is_over_promotes_nothing(sqlite):
 def test_a_confirmed_breach_says_where_to_look_when_its_start_is_too_faint_to_find(sqlite):
     log(sqlite, applicants((28, 4000, 0.15), (2, 300, 0.4)))
     request = request_for(sqlite)
-    assert parts_of(request).recent_holdout.time.min() < NOW - 8 * DAY
-    assert parts_of(with_breach(request, 2)).recent_holdout.time.min() >= NOW - 2 * DAY
+    assert split_of(request).recent_holdout.time.min() < NOW - 8 * DAY
+    assert split_of(with_breach(request, 2)).recent_holdout.time.min() >= NOW - 2 * DAY
 
 
-def test_matured_rows_without_an_result_are_among_the_recent_ones(sqlite):
+def test_matured_rows_without_an_outcome_are_among_the_recent_ones(sqlite):
     rows = [row | {"label": None} if row["id"] % 2 else row for row in applicants((20, 4000, 0.5))]
     log(sqlite, rows)
-    parts = parts_of(request_for(sqlite))
-    assert among(rows, parts.recent_holdout).label.isna().mean() == pytest.approx(0.5, abs=0.01)
-    assert among(rows, parts.holdout).label.notna().all()
+    split = split_of(request_for(sqlite))
+    assert among(rows, split.recent_holdout).label.isna().mean() == pytest.approx(0.5, abs=0.01)
+    assert among(rows, split.holdout).label.notna().all()
 
 
 def test_tuning_comes_back_from_a_step_that_puts_the_other_group_behind(sqlite):
@@ -107,8 +113,8 @@ def test_tuning_comes_back_from_a_step_that_puts_the_other_group_behind(sqlite):
 @pytest.mark.parametrize(("periods", "max_rows"), [([(40, 3000, 0.5), (35, 0, 0)], 200_000), ([(400, 8000, 0.5)], 600)])
 def test_history_takes_the_place_of_a_window_that_yields_too_few_rows(sqlite, periods, max_rows):
     log(sqlite, applicants(*periods))
-    parts = parts_of(request_for(sqlite, {"retrain": {"history": "400d", "max_rows": max_rows}}))
-    assert parts.recent_holdout.time.tolist() == parts.holdout.time.tolist()
+    split = split_of(request_for(sqlite, {"retrain": {"history": "400d", "max_rows": max_rows}}))
+    assert split.recent_holdout.time.tolist() == split.holdout.time.tolist()
 
 
 @pytest.mark.parametrize("unfair_now", [False, True])

@@ -28,7 +28,7 @@ def python(code):
     return [sys.executable, "-c", code]
 
 
-def commanded(code, **retrain):
+def model_with_command(code, **retrain):
     return {"min_group_size": 30, "rules": [RULE], "retrain": {"command": python(code), **retrain}}
 
 
@@ -41,12 +41,13 @@ def jobs(config):
     return json.loads(run_command("jobs", "-c", config, "--format", "json").stdout)
 
 
-def hanging(folder):
+def hanging_pids(folder):
+    """Waits until the script HANGS is running, and returns the ids of its process and its child."""
     wait_until((folder / "pids").exists)
     return list(map(int, (folder / "pids").read_text().split()))
 
 
-def gone(pid):
+def is_gone(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -54,6 +55,7 @@ def gone(pid):
 
 
 def post(exporter, body=b"", token=TOKEN, model="m"):
+    """Posts to the daemon's retraining route, and returns the status of the answer."""
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     try:
@@ -108,10 +110,12 @@ def test_a_trainer_that_dies_ends_the_job_with_a_reason(store, fault, status, re
 
 
 def test_a_job_past_its_timeout_is_ended_with_its_children(store):
-    code, job = retrain(write_config(store, commanded(HANGS, timeout="6s", weights={"fixed": {"g": {"b": 2}}})))
+    code, job = retrain(
+        write_config(store, model_with_command(HANGS, timeout="6s", weights={"fixed": {"g": {"b": 2}}}))
+    )
     assert (code, job["status"]) == (2, "failed")
     assert "timeout: ended after 6s" in job["reason"]
-    wait_until(lambda: all(map(gone, hanging(store.folder))), 10)
+    wait_until(lambda: all(map(is_gone, hanging_pids(store.folder))), 10)
 
 
 def test_a_killed_daemon_takes_its_job_along_and_leaves_no_partial_file(store):
@@ -122,31 +126,31 @@ def test_a_killed_daemon_takes_its_job_along_and_leaves_no_partial_file(store):
     )
     config = write_config(store, merged(TRAINED, {"retrain": {"estimator": "ours:Slow"}}), listen="${LISTEN}")
     with Exporter("run", "-c", config) as exporter:
-        pids = hanging(store.folder)
+        pids = hanging_pids(store.folder)
         exporter.scrape_until(lambda scrape: scrape.value("fairness_retrain_jobs", status="running") == 1)
         assert not any("sklearn" in area.path for area in psutil.Process(exporter.process.pid).memory_maps())
         second = run_command("retrain", "m", "-c", config, env=exporter.env)
         assert (second.returncode, "is still running" in second.stderr) == (2, True)
         assert list((store.folder / "models").iterdir())
         exporter.signal(signal.SIGKILL)
-        wait_until(lambda: all(map(gone, pids)) and not list((store.folder / "models").iterdir()), 10)
+        wait_until(lambda: all(map(is_gone, pids)) and not list((store.folder / "models").iterdir()), 10)
 
 
 def test_two_daemons_start_one_job_and_a_stopped_one_records_it_as_interrupted(store, postgres):
-    port = {"listen": "${LISTEN}", "state": postgres.create_database()}
-    config = write_config(store, commanded(HANGS), **port)
+    shared = {"listen": "${LISTEN}", "state": postgres.create_database()}
+    config = write_config(store, model_with_command(HANGS), **shared)
     with Exporter("run", "-c", config) as first, Exporter("run", "-c", config) as second:
-        pids = hanging(store.folder)
+        pids = hanging_pids(store.folder)
         second.scrape_until(lambda s: s.value("fairness_breach", group="b") and s.select("fairness_retrain_jobs"))
         second.wait_for_log("job")
         assert (first.stop(), second.stop()) == (0, 0)
-    wait_until(lambda: all(map(gone, pids)), 10)
-    [job] = jobs(write_config(store, commanded(HANGS), state=port["state"]))
+    wait_until(lambda: all(map(is_gone, pids)), 10)
+    [job] = jobs(write_config(store, model_with_command(HANGS), state=shared["state"]))
     assert (job["status"], job["trigger"]) == ("interrupted", "breach")
 
 
 def test_the_route_needs_a_token_and_a_firing_alert(store):
-    changes = commanded("import sys; open('given.json', 'w').write(sys.stdin.read())", trigger="manual")
+    changes = model_with_command("import sys; open('given.json', 'w').write(sys.stdin.read())", trigger="manual")
     with Exporter("run", "-c", write_config(store, changes, listen="${LISTEN}")) as exporter:
         exporter.scrape_until(lambda scrape: scrape.value("fairness_breach", group="b") == 1)
         assert post(exporter) == 404

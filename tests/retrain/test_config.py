@@ -1,3 +1,5 @@
+"""Which `retrain` settings are refused, and with what message."""
+
 import re
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""The built-in trainer, from the rows that it fetches to the model file and its card."""
+
 import json
 import subprocess
 import sys
@@ -19,7 +21,7 @@ from exporter.core.errors import ExporterError
 from exporter.retrain import weights
 from exporter.retrain.trainer.train import train
 from exporter.source.training_rows import RowGroups, TrainingRows
-from tests.retrain.lending import RULE, among, log, parts_of, people, request_for
+from tests.retrain.lending import RULE, among, log, people, request_for, split_of
 
 HERE = "tests.retrain.test_trainer"
 
@@ -57,6 +59,7 @@ def model_of(result):
 
 
 def impact(groups, predictions):
+    """Returns the disparate impact, computed without the product."""
     rates = pd.Series(np.asarray(predictions)).groupby(np.asarray(groups)).mean()
     return rates.min() / rates.max()
 
@@ -66,15 +69,15 @@ def test_tuned_weights_meet_the_limit_and_the_reported_figures_are_those_of_the_
     log(sqlite, rows := people())
     result = train(request_for(sqlite, {"retrain": {"estimator": estimator}}))
     assert result.status == "accepted", result.reason
-    parts = parts_of(request_for(sqlite))
-    holdout = among(rows, parts.holdout)
+    split = split_of(request_for(sqlite))
+    holdout = among(rows, split.holdout)
     predictions = model_of(result).predict(holdout[["x", "area"]])
     live, candidate = result.details["live"], result.details["candidate"]
     assert live["disparate_impact"] == pytest.approx(impact(holdout.g, holdout.pred))
     assert candidate["disparate_impact"] == pytest.approx(impact(holdout.g, predictions))
     assert candidate["accuracy"] == pytest.approx((predictions == holdout.label).mean())
     assert live["disparate_impact"] < 0.7 < 0.8 <= candidate["disparate_impact"]
-    validation = among(rows, parts.validation)
+    validation = among(rows, split.validation)
     assert model_of(result).predict(validation).mean() == pytest.approx(validation.pred.mean(), abs=0.01)
     [entry] = [e for e in card_of(result)["groups"] if (e["group"], e["metric"]) == ("b", "disparate_impact")]
     assert entry["live"]["lower"] < entry["live"]["value"] < entry["live"]["upper"] < entry["candidate"]["upper"]
@@ -122,7 +125,7 @@ def test_balanced_weights_are_those_of_kamiran_and_calders():
 def test_the_holdout_has_no_say_in_the_weights_or_the_threshold(sqlite):
     log(sqlite, rows := people())
     first = train(request_for(sqlite))
-    ids = tuple(among(rows, parts_of(request_for(sqlite)).holdout).id[::20])
+    ids = tuple(among(rows, split_of(request_for(sqlite)).holdout).id[::20])
     sqlite.execute(f"UPDATE predictions SET pred = 1 - pred, label = 1 - label, x = -x WHERE id IN {ids}")
     second = train(request_for(sqlite, job_id="2"))
     assert first.details["live"] != second.details["live"]
@@ -189,7 +192,7 @@ def test_many_groups_and_their_intersections_are_tuned_together(sqlite):
     groups = {"attributes": {"h": {}}, "intersections": [["g", "h"]]}
     result = train(request_for(sqlite, groups | {"retrain": {"features": ["x", "area", "h"]}}))
     assert result.status == "accepted", result.reason
-    holdout = among(rows, parts_of(request_for(sqlite)).holdout)
+    holdout = among(rows, split_of(request_for(sqlite)).holdout)
     assert impact(holdout.g + holdout.h, holdout.pred) < 0.6
     assert impact(holdout.g + holdout.h, model_of(result).predict(holdout)) >= 0.8
 
@@ -214,18 +217,18 @@ def test_every_engine_gives_the_same_examples_with_the_monitors_meanings(store):
     lists = {"table": "outcomes", "id": "id", "label": "result", "favorable": ["good"], "unfavorable": ["bad"]}
     changes = {"outcomes": lists | {"matures_after": "1000s"}, "attributes": {"g": {"map": {"b": "bee"}}}}
 
-    parts = parts_of(request_for(store, changes))
-    expected = among(rows[880:1401], parts.holdout)
-    assert (parts.available, len(parts.training), len(parts.holdout)) == (1301, 780, 261)
-    assert sorted([*parts.validation.time, *parts.recent_holdout.time]) == [row["ts"] for row in rows[880:]]
-    assert parts.holdout.features["x"] == pytest.approx(expected.x)
-    assert parts.holdout.features["area"].tolist() == expected.area.tolist()
-    assert parts.holdout.label.tolist() == expected.label.tolist()
-    groups = parts.holdout.groups["g"]
+    split = split_of(request_for(store, changes))
+    expected = among(rows[880:1401], split.holdout)
+    assert (split.available, len(split.training), len(split.holdout)) == (1301, 780, 261)
+    assert sorted([*split.validation.time, *split.recent_holdout.time]) == [row["ts"] for row in rows[880:]]
+    assert split.holdout.features["x"] == pytest.approx(expected.x)
+    assert split.holdout.features["area"].tolist() == expected.area.tolist()
+    assert split.holdout.label.tolist() == expected.label.tolist()
+    groups = split.holdout.groups["g"]
     assert [groups.names[i] for i in groups.index] == expected.g.replace("b", "bee").tolist()
 
     separate = {"max_rows": 500, "data": {"table": "predictions", "label": "label"}}
-    capped = parts_of(request_for(store, {"retrain": separate}))
+    capped = split_of(request_for(store, {"retrain": separate}))
     assert 495 <= len(capped.training) <= 500
     assert 495 <= len(capped.validation) + len(capped.holdout) <= 500
     assert capped.holdout.time.max() > rows[-30]["ts"]
@@ -242,18 +245,18 @@ def test_a_separate_training_set_is_what_is_learnt_from(sqlite):
 def test_amounts_stored_as_text_are_read_as_numbers_on_request(sqlite):
     log(sqlite, rows := people(1000))
     sqlite.execute("UPDATE predictions SET area = x")
-    parts = parts_of(request_for(sqlite, {"retrain": {"features": {"area": {"categorical": False}}}}))
-    assert parts.training.features["area"] == pytest.approx([row["x"] for row in rows[:600]])
+    split = split_of(request_for(sqlite, {"retrain": {"features": {"area": {"categorical": False}}}}))
+    assert split.training.features["area"] == pytest.approx([row["x"] for row in rows[:600]])
 
 
 def test_absent_events_are_labels(sqlite):
     log(sqlite, rows := people(1000))
     sqlite.create("defaults", {"id": "int"}, [[row["id"]] for row in rows if not row["label"]])
     events = {"table": "defaults", "id": "id", "label": None, "favorable": None}
-    parts = parts_of(
+    split = split_of(
         request_for(sqlite, {"outcomes": events | {"absent_means": "favorable", "observed_when": "always"}})
     )
-    assert parts.training.label.tolist() == [row["label"] for row in rows[:600]]
+    assert split.training.label.tolist() == [row["label"] for row in rows[:600]]
 
 
 @pytest.mark.parametrize("how", ["sampled log", "sampled outcomes"])

@@ -1,3 +1,5 @@
+"""Jobs that are handed to a webhook on a local server."""
+
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -7,14 +9,14 @@ import pytest
 from ruamel.yaml import YAML
 
 from exporter.config.retrain import Webhook
-from exporter.retrain.handoff import hand_off, post, wrapped
+from exporter.retrain.handoff import fill_placeholders, hand_off, post
 from exporter.retrain.request import JobError
 from tests.retrain.lending import RULE, log, people, request_for
 
 
 @pytest.fixture
 def receiver(monkeypatch):
-    """Answers with each of `statuses` in turn, where None is no answer."""
+    """Yields a server that answers with each of its `statuses` in turn, where None is no answer."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     over = threading.Event()
 
@@ -61,7 +63,7 @@ def test_the_job_and_its_balanced_weights_arrive_inside_the_configured_body(sqli
 
 def test_placeholders_need_no_quotes():
     body = YAML(typ="safe").load("{run: {id}, conf: {job}, logical_date: null}")
-    assert wrapped(body, {"id": "7"}) == {"run": "7", "conf": {"id": "7"}, "logical_date": None}
+    assert fill_placeholders(body, {"id": "7"}) == {"run": "7", "conf": {"id": "7"}, "logical_date": None}
 
 
 @pytest.mark.parametrize("statuses", [[503, 429, 200], [None, 409]])

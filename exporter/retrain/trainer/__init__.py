@@ -1,1 +1,1 @@
-"""The built-in trainer, which is the only code that needs scikit-learn."""
+"""The built-in trainer, which fits a reweighted candidate with scikit-learn and puts it to the gate."""

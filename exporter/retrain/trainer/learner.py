@@ -1,4 +1,4 @@
-"""Fits the estimator under given weights. Features are prepared once, however often it is refitted."""
+"""Fits the estimator under given sample weights. The features are preprocessed once, however often it is refitted."""
 
 import inspect
 import pkgutil
@@ -27,62 +27,10 @@ from exporter.source.training_rows import TrainingRows
 MAX_CATEGORIES = 50  # of one feature; the rarest are pooled
 
 
-def frame(rows: TrainingRows) -> Any:
-    return pd.DataFrame({name: pd.Series(values, dtype=values.dtype) for name, values in rows.features.items()})
-
-
-def predict(model: Any, rows: TrainingRows) -> Ints:
-    """Returns a stored model's predictions for these rows."""
-    return np.asarray(model.predict(frame(rows)), dtype=np.int64)
-
-
-def make_estimator(key: str, factory: str | None, folder: Path) -> Any:
-    if factory is None:
-        return LogisticRegression(max_iter=1000)
-    sys.path.append(str(folder))
-    try:
-        return pkgutil.resolve_name(factory)()
-    except (ImportError, AttributeError) as error:
-        raise JobError(f"{key}: cannot load {factory}: {error}; install it, or put it beside the config") from None
-
-
-def preparation(rows: TrainingRows, categorical: Collection[str]) -> Any:
-    texts = [name for name, values in rows.features.items() if values.dtype == object]
-    coded = [name for name in categorical if name not in texts]
-    numbers = [name for name in rows.features if name not in (*texts, *coded)]
-    encoder = OneHotEncoder(
-        handle_unknown="infrequent_if_exist", min_frequency=10, max_categories=MAX_CATEGORIES, sparse_output=False
-    )
-    # Whoever calls the model may write missing text as NaN or as None.
-    blanks = [SimpleImputer(missing_values=v, strategy="constant", fill_value=MISSING) for v in (np.nan, None)]
-    # The filler also makes floats of codes, so that None and "7" are to the encoder what NaN and 7 are.
-    filler = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
-    return ColumnTransformer(
-        [
-            ("numbers", make_pipeline(filler, StandardScaler()), numbers),
-            ("texts", make_pipeline(*(b.set_params(keep_empty_features=True) for b in blanks), encoder), texts),
-            ("codes", make_pipeline(clone(filler), clone(encoder)), coded),
-        ]
-    )
-
-
-def _steps(estimator: Any) -> list[Any]:
-    """A pipeline's steps, with those of a pipeline at its end in place of it."""
-    if not isinstance(estimator, Pipeline):
-        return [estimator]
-    return [*(step for _, step in estimator.steps[:-1]), *_steps(estimator.steps[-1][1])]
-
-
-def matching_threshold(scores: Floats, weight: Floats, rate: float) -> float:
-    """The threshold at which the share of positive predictions is nearest to `rate`."""
-    levels, index = np.unique(-scores, return_inverse=True)
-    shares = np.cumsum(np.bincount(index, weight)) / weight.sum()
-    last = int(np.abs(shares - rate).argmin())
-    return -float(levels[last : last + 2].mean())
-
-
 @dataclass(frozen=True)
 class Fit:
+    """A fit is the estimator as it was trained under one set of weights, with its decision threshold."""
+
     estimator: Any  # the last step
     weights: Floats  # of the training rows
     threshold: float
@@ -90,7 +38,10 @@ class Fit:
 
 
 class Learner:
-    """It is never shown the holdout."""
+    """A learner fits an estimator to the training rows, and sets its threshold on the validation rows.
+
+    It is never shown the holdout.
+    """
 
     def __init__(
         self,
@@ -101,53 +52,130 @@ class Learner:
         categorical: Collection[str] = (),
         threshold: float | None = None,
     ) -> None:
-        """Without a `threshold`, each fit gets the one that matches the live model's selection rate."""
-        self.training, self.validation, self._threshold = training, validation, threshold
-        *before, self._last = _steps(estimator)
-        self._about = f"{key}: {type(self._last).__name__}"
-        if not hasattr(self._last, "fit"):
-            raise JobError(f"{self._about} is no scikit-learn classifier")
-        parameters = inspect.signature(self._last.fit).parameters.values()
+        """Preprocesses the rows. Without a `threshold`, each fit matches the live model's selection rate."""
+        self.training = training
+        self.validation = validation
+        self._threshold = threshold
+        *transformers, self._classifier = _steps(estimator)
+        self._error_prefix = f"{key}: {type(self._classifier).__name__}"
+        if not hasattr(self._classifier, "fit"):
+            raise JobError(f"{self._error_prefix} is no scikit-learn classifier")
+        parameters = inspect.signature(self._classifier.fit).parameters.values()
         if not any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters):
-            raise JobError(f"{self._about} takes no sample_weight, so it cannot be reweighted; choose another")
+            raise JobError(f"{self._error_prefix} takes no sample_weight, so it cannot be reweighted; choose another")
         if not isinstance(estimator, Pipeline):
-            before = [preparation(training, categorical)]
-        self._prepare = make_pipeline(*before or ["passthrough"])
-        self._training = self._prepare.fit_transform(frame(training), training.label)
-        self._validation = frame(validation)
-        self._validation = self._prepare.transform(self._validation) if before else self._validation
+            transformers = [default_preprocessing(training, categorical)]
+        self._preprocessing = make_pipeline(*(transformers or ["passthrough"]))
+        self._training_inputs = self._preprocessing.fit_transform(feature_frame(training), training.label)
+        self._validation_inputs = feature_frame(validation)
+        if transformers:
+            self._validation_inputs = self._preprocessing.transform(self._validation_inputs)
 
     def fit(self, weights: Floats) -> Fit:
+        """Returns the fit under these weights, which are multiplied by the training rows' own."""
         training, validation = self.training, self.validation
         combined = weights * training.weight
         estimator = self._fitted(combined / combined.mean())
-        scores = getattr(estimator, self._method(estimator))(self._validation)
-        scores = scores[:, 1] if scores.ndim == 2 else scores
+        scores = getattr(estimator, self._response_method(estimator))(self._validation_inputs)
+        if scores.ndim == 2:
+            scores = scores[:, 1]  # the probability of the positive class
         threshold = self._threshold
         if threshold is None:
             rate = float(np.average(validation.prediction, weights=validation.weight))
-            threshold = matching_threshold(scores, validation.weight, rate)
+            threshold = _matching_threshold(scores, validation.weight, rate)
         return Fit(estimator, weights, threshold, (scores >= threshold).astype(np.int64))
 
     def model(self, fit: Fit) -> Any:
-        """It predicts 1 or 0 from raw columns, and holds nothing but scikit-learn's classes and the user's."""
-        pipeline = Pipeline([*self._prepare.steps, ("classifier", fit.estimator)])
-        return FixedThresholdClassifier(pipeline, threshold=fit.threshold, response_method=self._method(fit.estimator))
+        """Returns the model to store, which predicts 1 or 0 from raw columns.
+
+        It holds nothing but scikit-learn's classes and the user's.
+        """
+        pipeline = Pipeline([*self._preprocessing.steps, ("classifier", fit.estimator)])
+        method = self._response_method(fit.estimator)
+        return FixedThresholdClassifier(pipeline, threshold=fit.threshold, response_method=method)
 
     def _fitted(self, weights: Floats) -> Any:
+        """Returns a copy of the classifier, fitted with these sample weights."""
         with warnings.catch_warnings():
-            # CalibratedClassifierCV only warns of it, and then the weights change nobody's rank.
+            # CalibratedClassifierCV only warns when it drops the weights, and then they change nobody's rank.
             warnings.filterwarnings("error", ".* does not appear to accept sample_weight", UserWarning)
             try:
-                return clone(self._last).fit(self._training, self.training.label, sample_weight=weights)
+                return clone(self._classifier).fit(self._training_inputs, self.training.label, sample_weight=weights)
             except UserWarning:
                 raise JobError(
-                    f"{self._about} cannot pass sample_weight on to what it wraps; wrap a pipeline's last step alone"
+                    f"{self._error_prefix} cannot pass sample_weight on to what it wraps; "
+                    "wrap a pipeline's last step alone"
                 ) from None
 
-    def _method(self, fitted: Any) -> str:
-        """A StackingClassifier has neither until it is fitted."""
+    def _response_method(self, fitted: Any) -> str:
+        """Returns the name of the method that gives scores. A StackingClassifier has none until it is fitted."""
         for name in ("predict_proba", "decision_function"):
             if hasattr(fitted, name):
                 return name
-        raise JobError(f"{self._about} has neither predict_proba nor decision_function; choose another")
+        raise JobError(f"{self._error_prefix} has neither predict_proba nor decision_function; choose another")
+
+
+def feature_frame(rows: TrainingRows) -> Any:
+    """Returns the rows' raw features as a pandas frame, which is what a model is given."""
+    return pd.DataFrame({name: pd.Series(values, dtype=values.dtype) for name, values in rows.features.items()})
+
+
+def predict(model: Any, rows: TrainingRows) -> Ints:
+    """Returns a stored model's predictions for these rows."""
+    return np.asarray(model.predict(feature_frame(rows)), dtype=np.int64)
+
+
+def make_estimator(key: str, factory: str | None, folder: Path) -> Any:
+    """Returns an estimator from the user's `MODULE:FUNCTION`, or a logistic regression if there is none."""
+    if factory is None:
+        return LogisticRegression(max_iter=1000)
+    sys.path.append(str(folder))
+    try:
+        return pkgutil.resolve_name(factory)()
+    except (ImportError, AttributeError) as error:
+        raise JobError(f"{key}: cannot load {factory}: {error}; install it, or put it beside the config") from None
+
+
+def default_preprocessing(rows: TrainingRows, categorical: Collection[str]) -> Any:
+    """Returns the transformer that goes before an estimator which is no pipeline.
+
+    It imputes and scales numbers, and one-hot encodes text and the `categorical` numbers.
+    """
+    texts = [name for name, values in rows.features.items() if values.dtype == object]
+    coded = [name for name in categorical if name not in texts]
+    numbers = [name for name in rows.features if name not in (*texts, *coded)]
+    encoder = OneHotEncoder(
+        handle_unknown="infrequent_if_exist", min_frequency=10, max_categories=MAX_CATEGORIES, sparse_output=False
+    )
+    # Whoever calls the model may write missing text as NaN or as None.
+    text_imputers = [
+        SimpleImputer(missing_values=blank, strategy="constant", fill_value=MISSING, keep_empty_features=True)
+        for blank in (np.nan, None)
+    ]
+    # The imputer also makes floats of codes, so that None and "7" are to the encoder what NaN and 7 are.
+    imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+    return ColumnTransformer(
+        [
+            ("numbers", make_pipeline(imputer, StandardScaler()), numbers),
+            ("texts", make_pipeline(*text_imputers, encoder), texts),
+            ("codes", make_pipeline(clone(imputer), clone(encoder)), coded),
+        ]
+    )
+
+
+def _steps(estimator: Any) -> list[Any]:
+    """Returns an estimator's steps. A pipeline at the end of a pipeline is replaced by its own steps."""
+    if not isinstance(estimator, Pipeline):
+        return [estimator]
+    return [*(step for _, step in estimator.steps[:-1]), *_steps(estimator.steps[-1][1])]
+
+
+def _matching_threshold(scores: Floats, weight: Floats, rate: float) -> float:
+    """Returns the threshold at which the weighted share of positive predictions is nearest to `rate`.
+
+    It lies halfway between the lowest score that is accepted and the next one.
+    """
+    negated, index = np.unique(-scores, return_inverse=True)  # the highest score first
+    shares = np.cumsum(np.bincount(index, weight)) / weight.sum()
+    last = int(np.abs(shares - rate).argmin())
+    return -float(negated[last : last + 2].mean())

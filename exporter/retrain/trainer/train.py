@@ -1,106 +1,106 @@
-"""The built-in trainer: one job from rows to a verdict, top to bottom."""
+"""Takes one job through the built-in trainer, from fetching its rows to publishing an accepted model."""
 
 from itertools import compress
 
 import numpy as np
 
+from exporter.core.counts import Floats
 from exporter.core.errors import suggest
-from exporter.gate.decision import decide, failed_groups
-from exporter.gate.performance import BreachedGroups, describe_miss, in_breach, is_gated, needs_outcomes, verdicts_on
+from exporter.gate.decision import GateDecision, decide, failed_groups
+from exporter.gate.performance import BreachedGroups, describe_miss, in_breach, needs_outcomes, verdicts_on
 from exporter.retrain import weights
 from exporter.retrain.log_counts import count_log
 from exporter.retrain.request import JobError, JobRequest, JobResult
 from exporter.retrain.trainer import artifacts
-from exporter.retrain.trainer.data_split import as_sample, fetch
+from exporter.retrain.trainer.data_split import DataSplit, as_sample, fetch_split
 from exporter.retrain.trainer.learner import Fit, Learner, make_estimator, predict
 from exporter.retrain.trainer.tuning import Tuner
+from exporter.source.training_rows import TrainingRows
 from exporter.state.jobs import JobStatus
 
 
 def train(request: JobRequest) -> JobResult:
-    retrain, resolved, key = request.retrain, request.resolved, f"{request.key}.estimator"
-    estimator = make_estimator(key, retrain.estimator, request.config.folder)
-    artifacts.prepare(request)
-    parts = fetch(request, count_log(request))
-    live_verdicts = verdicts_on(as_sample(parts.validation), "live", resolved.spec, resolved.targets)
-    categorical = [name for name, options in retrain.features.items() if options.categorical]
-    learner = Learner(key, estimator, parts.training, parts.validation, categorical)
-    fit, problems = _fit(request, learner, failed_groups(live_verdicts, request.breached_groups))
-    content, model = artifacts.stored(key, learner.model(fit))
+    """Fits a candidate and puts it to the gate. If it is accepted, writes its file and its model card."""
+    retrain, resolved = request.retrain, request.resolved
+    estimator_key = f"{request.key}.estimator"
+    estimator = make_estimator(estimator_key, retrain.estimator, request.config.folder)
+    artifacts.prepare_output(request)
+    split = fetch_split(request, count_log(request))
 
-    target = resolved.targets[0].metric
-    recent, labelled = (as_sample(rows, predict(model, rows)) for rows in (parts.recent_holdout, parts.holdout))
+    live_verdicts = verdicts_on(as_sample(split.validation), "live", resolved.spec, resolved.targets)
+    categorical = [name for name, options in retrain.features.items() if options.categorical]
+    learner = Learner(estimator_key, estimator, split.training, split.validation, categorical)
+    fit, tuning_problem = _fit_candidate(request, learner, failed_groups(live_verdicts, request.breached_groups))
+    content, model = artifacts.serialize(estimator_key, learner.model(fit))
+
     decision = decide(
-        recent,
-        labelled,
+        as_sample(split.recent_holdout, predict(model, split.recent_holdout)),
+        as_sample(split.holdout, predict(model, split.holdout)),
         resolved.spec,
         resolved.rules,
-        target=target,
+        target=resolved.targets[0].metric,
         max_accuracy_loss=retrain.max_accuracy_loss,
         breached_groups=request.breached_groups,
     )
     details = {"live": decision.live.summary(), "candidate": decision.candidate.summary()}
-    if problems := [*(failure.reason for failure in decision.failures), *problems]:
+    problems = [failure.reason for failure in decision.failures]
+    if tuning_problem:
+        problems.append(tuning_problem)
+    if problems:
         return JobResult(JobStatus.REJECTED, "; ".join(problems), None, details)
 
-    stored = artifacts.describe(request, content)
-    document = {
-        **request.heading(),
-        **stored,
-        "features": {name: "text" if v.dtype == object else "number" for name, v in parts.training.features.items()},
-        "estimator": type(fit.estimator).__name__,
-        "threshold": fit.threshold,
-        "data": artifacts.data_used(parts),
-        "weights": {
-            "kind": retrain.weights.kind,
-            "table": list(artifacts.weights_used(request, parts.training, fit.weights)),
-        },
-        **details,
-        "groups": list(artifacts.by_group(decision.live, decision.candidate)),
-        "rules_not_checked": [rule.metric for rule in resolved.rules if not is_gated(rule)],
-        "replay": list(artifacts.replays(request, parts)),
-        "versions": artifacts.versions(),
-    }
-    artifacts.publish(request, content, document)
-    fairness, accuracy = (
-        f"{name} from {_shown(details['live'][name])} to {_shown(details['candidate'][name])}"
-        for name in (target, "accuracy")
-    )
-    if needs_outcomes(resolved.targets[0]):
-        reason = f"on {len(labelled):,} held-out labelled rows, {fairness} and {accuracy}"
-    else:
-        reason = f"on {len(recent):,} held-out recent rows, {fairness}; on {len(labelled):,} labelled ones, {accuracy}"
-    return JobResult(JobStatus.ACCEPTED, reason, stored["artifact"], details | {"sha256": stored["sha256"]})
+    card = artifacts.model_card(request, content, split, fit, decision)
+    artifacts.publish(request, content, card)
+    reason = _describe_acceptance(request, split, decision)
+    return JobResult(JobStatus.ACCEPTED, reason, card["artifact"], details | {"sha256": card["sha256"]})
+
+
+def _fit_candidate(request: JobRequest, learner: Learner, breached_groups: BreachedGroups) -> tuple[Fit, str | None]:
+    """Returns the fit under the configured kind of weights, with the reason if tuning could not meet the limit."""
+    resolved, kind = request.resolved, request.retrain.weights.kind
+    if kind == "balanced":
+        breached = {attribute for attribute, _ in breached_groups}
+        targeted = {attribute for rule in resolved.targets for attribute in rule.attributes}
+        return learner.fit(weights.balanced(learner.training, sorted(breached or targeted))), None
+    if kind == "fixed":
+        return learner.fit(_fixed_weights(request, learner.training)), None
+    tuner = Tuner(learner, resolved.spec, resolved.targets, breached_groups, request.retrain.margin)
+    best = tuner.tune()
+    for verdict in best.verdicts:
+        missed = verdict.past & in_breach(verdict, breached_groups)
+        if missed.any():
+            return best.fit, (
+                f"no weights met the limit in {tuner.fits} fits, so the features may hold too little trace of the "
+                f"groups: at best, on the validation rows, {describe_miss(verdict, missed)}"
+            )
+    return best.fit, None
+
+
+def _fixed_weights(request: JobRequest, rows: TrainingRows) -> Floats:
+    """Returns the weights that `weights.fixed` gives, or raises a JobError if it names a group with no rows."""
+    factors = weights.configured_factors(request.resolved.model)
+    for name, by_group in factors.items():
+        groups = rows.groups[name]
+        if absent := by_group.keys() - groups.names:
+            nameable = compress(groups.names, np.bincount(groups.index) >= request.resolved.spec.min_group_size)
+            raise JobError(
+                f'{request.key}.weights.fixed.{name}: no training row is in "{min(absent)}"; '
+                + suggest(min(absent), nameable)
+            )
+    return weights.fixed(rows, factors)
+
+
+def _describe_acceptance(request: JobRequest, split: DataSplit, decision: GateDecision) -> str:
+    """Returns an accepted job's reason: how the target and the accuracy change, and on how many rows."""
+    target = request.resolved.targets[0]
+    live, candidate = decision.live.summary(), decision.candidate.summary()
+    fairness = f"{target.metric} from {_shown(live[target.metric])} to {_shown(candidate[target.metric])}"
+    accuracy = f"accuracy from {_shown(live['accuracy'])} to {_shown(candidate['accuracy'])}"
+    recent, labelled = len(split.recent_holdout), len(split.holdout)
+    if needs_outcomes(target):
+        return f"on {labelled:,} held-out labelled rows, {fairness} and {accuracy}"
+    return f"on {recent:,} held-out recent rows, {fairness}; on {labelled:,} labelled ones, {accuracy}"
 
 
 def _shown(value: float | None) -> str:
     return "undefined" if value is None else f"{value:.3f}"
-
-
-def _fit(request: JobRequest, learner: Learner, breached_groups: BreachedGroups) -> tuple[Fit, list[str]]:
-    """Returns the candidate, with the reason if tuning could not meet the limit."""
-    resolved, rows, kind = request.resolved, learner.training, request.retrain.weights.kind
-    if kind == "balanced":
-        attributes = {name for name, _ in breached_groups} or {
-            name for rule in resolved.targets for name in rule.attributes
-        }
-        return learner.fit(weights.balanced(rows, sorted(attributes))), []
-    if kind == "fixed":
-        factors = weights.configured_factors(resolved.model)
-        for name, by_group in factors.items():
-            groups = rows.groups[name]
-            if absent := by_group.keys() - groups.names:
-                common = compress(groups.names, np.bincount(groups.index) >= resolved.spec.min_group_size)
-                raise JobError(
-                    f'{request.key}.weights.fixed.{name}: no training row is in "{min(absent)}"; '
-                    + suggest(min(absent), common)
-                )
-        return learner.fit(weights.fixed(rows, factors)), []
-    tuner = Tuner(learner, resolved.spec, resolved.targets, breached_groups, request.retrain.margin)
-    best = tuner.tune()
-    return best.fit, [
-        f"no weights met the limit in {tuner.fits} fits, so the features may hold too little trace of the groups: "
-        f"at best, on the validation rows, {describe_miss(verdict, missed)}"
-        for verdict in best.verdicts
-        if (missed := verdict.past & in_breach(verdict, breached_groups)).any()
-    ][:1]

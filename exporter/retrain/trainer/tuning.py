@@ -1,6 +1,7 @@
 """Searches for the mildest weights under which the validation rows meet the target with a margin.
 
-Each group has a tilt. A row weighs exp(tilt) if its outcome was favorable, and exp(−tilt) if not.
+Each group has a tilt. A row weighs exp(tilt) if its outcome was favorable, and exp(−tilt) if not. A trial's slack is
+its margin less the margin that is aimed at, so a trial is good enough when its least slack is not negative.
 """
 
 from collections.abc import Sequence
@@ -19,10 +20,11 @@ from exporter.metrics.spec import ModelSpec
 from exporter.retrain.trainer.data_split import as_sample
 from exporter.retrain.trainer.learner import Fit, Learner
 
-MAX_STEPS, MAX_REFINEMENTS = 10, 5
+MAX_STEPS = 10  # fits in search of weights that are strong enough
+MAX_REFINEMENTS = 5  # fits in search of milder ones after that
 MAX_TILT = 3
 # Margins are shares of the way from the limit to parity: 0.25 is 0.85 for a limit of 0.8.
-MARGINS = (0.25, 0.5)
+MIN_MARGIN, MAX_MARGIN = 0.25, 0.5
 _NEAR = 0.15  # a margin this much wider than the aim is not worth another fit
 
 Tilts = dict[str, Floats]  # by attribute, then group
@@ -30,28 +32,21 @@ Tilts = dict[str, Floats]  # by attribute, then group
 
 @dataclass(frozen=True)
 class Trial:
+    """A trial is the fit under one set of tilts, and how it does on the validation rows."""
+
     tilts: Tilts
     fit: Fit
-    verdicts: list[Verdict]  # of the target, on the validation rows
-    slack: dict[str, float]  # by attribute: its worst group's margin, less the aim
+    verdicts: Sequence[Verdict]  # of the target
+    slack: dict[str, float]  # by attribute: that of its worst group
 
     @property
-    def least(self) -> float:
+    def least_slack(self) -> float:
         return min(self.slack.values(), default=0)
 
 
-def margins(rule: Rule, lower: Floats, upper: Floats) -> Floats:
-    """How far inside the limits the nearer of these values lie: 0 at a limit, and 1 at parity."""
-    metric = CATALOGUE[rule.metric]
-    assert isinstance(metric, Comparison)
-    inside = [
-        ((upper if side == "min" else lower) - limit) / ((metric.parity - limit) or (1e-9 if side == "min" else -1e-9))
-        for side, limit in rule.limits.items()
-    ]
-    return np.clip(np.min(inside, axis=0), -1e3, 1e3)  # type: ignore[no-any-return]
-
-
 class Tuner:
+    """A tuner searches for the tilts. It steps towards parity until a trial is good enough, and then eases back."""
+
     def __init__(
         self,
         learner: Learner,
@@ -60,58 +55,87 @@ class Tuner:
         breached_groups: BreachedGroups,
         margin: float | None,
     ):
-        self._learner, self._spec, self._targets = learner, spec, targets
-        self._breached_groups, self._margin = breached_groups, margin
-        self._good = int(spec.positive_is_favorable)
-        self._among_favorable_label = TUNABLE[targets[0].metric]
+        self._learner = learner
+        self._spec = spec
+        self._targets = targets
+        self._breached_groups = breached_groups
+        self._margin = margin
+        self._favorable = int(spec.positive_is_favorable)
+        self._among_favorable_label = TUNABLE[targets[0].metric]  # the target reads only the rows with that label
         self.fits = 0
 
     def tune(self) -> Trial:
-        """The mildest trial that meets the aim, or else the nearest."""
-        best = last = milder = self._try({})
+        """Returns the mildest trial that meets the aim, or else the one that comes nearest."""
+        unweighted = self._try({})
+        if not unweighted.least_slack < 0:
+            return unweighted
+        best = last = too_mild = unweighted
         step = 1.0
-        for _ in range(MAX_STEPS if last.least < 0 else 0):
-            moves = self._moves(last)
-            moved = {n: np.clip(last.tilts.get(n, 0) + step * move, -MAX_TILT, MAX_TILT) for n, move in moves.items()}
+        for _ in range(MAX_STEPS):
+            direction = self._direction(last)
+            moved = {
+                name: np.clip(last.tilts.get(name, 0) + step * by_group, -MAX_TILT, MAX_TILT)
+                for name, by_group in direction.items()
+            }
             trial = self._try(last.tilts | moved)
-            if trial.least >= 0:
-                return self._refined(milder, trial)
-            milder = milder if self._overshoots(trial) else trial
-            gained = trial.least - last.least
-            if (agreement := _dot(moves, self._moves(trial))) < 0:
-                # The step went past parity and put other groups behind, so the secant leads back to between the two.
-                step *= _dot(moves, moves) / (_dot(moves, moves) - agreement)
-            else:
-                # Where the last step shows how far is left, go there; a step that did harm is halved.
-                step *= float(np.clip(1.2 * (_NEAR - trial.least) / gained, 0.75, 3)) if gained > 0 else 0.5
-            best, last = max(best, trial, key=lambda t: t.least), trial
+            if trial.least_slack >= 0:
+                return self._refined(too_mild, trial)
+            if not self._overshoots(trial):
+                too_mild = trial
+            step *= self._step_factor(direction, last, trial)
+            if trial.least_slack > best.least_slack:
+                best = trial
+            last = trial
         return best
 
+    def _step_factor(self, direction: Tilts, last: Trial, trial: Trial) -> float:
+        """Returns the factor for the size of the next step, after one in `direction` led from `last` to `trial`."""
+        agreement = _dot(direction, self._direction(trial))
+        if agreement < 0:
+            # The step went past parity and put other groups behind, so the secant leads back to between the two.
+            squared_length = _dot(direction, direction)
+            return squared_length / (squared_length - agreement)
+        gained = trial.least_slack - last.least_slack
+        if gained > 0:
+            # What this step gained shows how far is left to go.
+            return float(np.clip(1.2 * (_NEAR - trial.least_slack) / gained, 0.75, 3))
+        return 0.5
+
     def _refined(self, short: Trial, enough: Trial) -> Trial:
-        """Back towards the trial that fell short, since every bit of tilt costs accuracy."""
+        """Returns the mildest good trial found between one that falls `short` and one that is good `enough`.
+
+        It is worth the extra fits, since every bit of tilt costs accuracy.
+        """
         for _ in range(MAX_REFINEMENTS):
             if self._overshoots(enough):
                 share = 0.5
-            elif enough.least > _NEAR:
-                share = float(np.clip((_NEAR / 2 - short.least) / (enough.least - short.least), 0.1, 0.9))
+            elif enough.least_slack > _NEAR:
+                interpolated = (_NEAR / 2 - short.least_slack) / (enough.least_slack - short.least_slack)
+                share = float(np.clip(interpolated, 0.1, 0.9))
             else:
                 break
-            trial = self._try({n: share * t + (1 - share) * short.tilts.get(n, 0) for n, t in enough.tilts.items()})
-            short, enough = (short, trial) if trial.least >= 0 else (trial, enough)
+            tilts = {name: share * tilt + (1 - share) * short.tilts.get(name, 0) for name, tilt in enough.tilts.items()}
+            trial = self._try(tilts)
+            if trial.least_slack >= 0:
+                enough = trial
+            else:
+                short = trial
         return enough
 
     def _overshoots(self, trial: Trial) -> bool:
         """Returns whether a group in breach has reached parity or passed it, which is more than the limit asks."""
-        return any(
-            (margins(v.rule, v.value, v.value)[in_breach(v, self._breached_groups)] >= 1).any() for v in trial.verdicts
-        )
+        for verdict in trial.verdicts:
+            margins = _margins(verdict.rule, verdict.value, verdict.value)
+            if (margins[in_breach(verdict, self._breached_groups)] >= 1).any():
+                return True
+        return False
 
     def _try(self, tilts: Tilts) -> Trial:
+        """Fits the estimator under these tilts, and judges it on the validation rows."""
         self.fits += 1
         fit = self._learner.fit(self._weights(tilts))
-        verdicts = verdicts_on(
-            as_sample(self._learner.validation, fit.predictions), "candidate", self._spec, self._targets
-        )
+        sample = as_sample(self._learner.validation, fit.predictions)
+        verdicts = verdicts_on(sample, "candidate", self._spec, self._targets)
         slack: dict[str, float] = {}
         for verdict in verdicts:
             if verdict.judged.any():
@@ -120,21 +144,27 @@ class Tuner:
         return Trial(tilts, fit, verdicts, slack)
 
     def _slack(self, verdict: Verdict) -> float:
-        """Groups in breach must reach the aim. The others must only not be clearly short of it."""
-        rule, result = verdict.rule, verdict.table.results[verdict.rule.metric]
+        """Returns the least slack of the verdict's groups.
+
+        A group in breach must reach the aim. Any other group must only not be clearly short of the smallest margin.
+        """
+        rule, result = verdict.rule, verdict.result
         lower, upper = (bound[0] for bound in result.interval())
         with np.errstate(invalid="ignore"):
-            own = margins(rule, verdict.value, verdict.value)
-            # By default, as wide as the noise in the validation rows, so that the holdout is likely to agree.
-            noise = np.clip(np.nan_to_num(own - margins(rule, upper, lower)), *MARGINS)
+            estimated = _margins(rule, verdict.value, verdict.value)
+            pessimistic = _margins(rule, upper, lower)
+            noise = np.clip(np.nan_to_num(estimated - pessimistic), MIN_MARGIN, MAX_MARGIN)
+        # By default the aim is as wide as the noise in the validation rows, so that the holdout is likely to agree.
         aim = noise if self._margin is None else self._margin
-        hopeful = margins(rule, *(bound[0] for bound in result.interval(simultaneous=True)))
-        slack = np.where(in_breach(verdict, self._breached_groups), own - aim, np.fmax(hopeful, own) - MARGINS[0])
+        optimistic = _margins(rule, *(bound[0] for bound in result.interval(simultaneous=True)))
+        breached = in_breach(verdict, self._breached_groups)
+        slack = np.where(breached, estimated - aim, np.fmax(optimistic, estimated) - MIN_MARGIN)
         return float(slack[verdict.judged].min())
 
     def _weights(self, tilts: Tilts) -> Floats:
+        """Returns each training row's weight, from the sum of its groups' tilts. Each label's mean weight is 1."""
         rows = self._learner.training
-        favorable = rows.label == self._good
+        favorable = rows.label == self._favorable
         tilt = sum((by_group[rows.groups[name].index] for name, by_group in tilts.items()), np.zeros(len(rows)))
         tilt = np.clip(tilt, -MAX_TILT, MAX_TILT)
         weights: Floats = np.exp(np.where(favorable, tilt, 0 if self._among_favorable_label else -tilt))
@@ -142,26 +172,57 @@ class Tuner:
             weights[side] /= np.average(weights[side], weights=rows.weight[side])
         return weights
 
-    def _moves(self, trial: Trial) -> Tilts:
-        """Returns each group's distance from everyone in log odds, for the attributes that fall short."""
+    def _direction(self, trial: Trial) -> Tilts:
+        """Returns how far each group is behind everyone in the log odds of a favorable prediction.
+
+        Only the attributes that fall short are included.
+        """
         rows = self._learner.validation
-        weight = rows.weight / rows.weight.mean() * (rows.label == self._good if self._among_favorable_label else 1)
-        granted = weight * (trial.fit.predictions == self._good)
-        short = {name: v for v in trial.verdicts if trial.slack.get(name := v.table.scope.attribute, 0) < 0}
-        tilts: Tilts = {}
-        for name, verdict in short.items():
-            groups, judged = rows.groups[name], set(compress(verdict.table.groups, verdict.judged))
-            hits, sizes = (np.bincount(groups.index, w, len(groups.names)).astype(float) for w in (granted, weight))
-            gaps = dict(zip(groups.names, _log_odds(hits.sum(), sizes.sum()) - _log_odds(hits, sizes), strict=True))
-            moves = np.array([gaps[g] if g in judged else 0 for g in self._learner.training.groups[name].names])
+        weight = rows.weight / rows.weight.mean()
+        if self._among_favorable_label:
+            weight = np.where(rows.label == self._favorable, weight, 0)
+        favored_weight = np.where(trial.fit.predictions == self._favorable, weight, 0)
+        verdicts = {verdict.table.scope.attribute: verdict for verdict in trial.verdicts}
+        short = [name for name in verdicts if trial.slack.get(name, 0) < 0]
+        direction: Tilts = {}
+        for name in short:
+            groups, verdict = rows.groups[name], verdicts[name]
+            favored = np.bincount(groups.index, favored_weight, len(groups.names)).astype(float)
+            sizes = np.bincount(groups.index, weight, len(groups.names)).astype(float)
+            behind = _log_odds(favored.sum(), sizes.sum()) - _log_odds(favored, sizes)
+            gaps = dict(zip(groups.names, behind, strict=True))
+            judged = set(compress(verdict.table.groups, verdict.judged))
+            training_groups = self._learner.training.groups[name].names
+            moves = np.array([gaps[group] if group in judged else 0 for group in training_groups])
             # An intersection overlaps its parts, so attributes share the step.
-            tilts[name] = moves / len(short)
-        return tilts
+            direction[name] = moves / len(short)
+        return direction
+
+
+def _margins(rule: Rule, against_max: Floats, against_min: Floats) -> Floats:
+    """Returns how far values lie inside the rule's nearer limit: (value − limit) ÷ (parity − limit).
+
+    That is 0 at the limit and 1 at parity. An upper and a lower limit are each given values of their own, so that an
+    interval's (lower, upper) gives its best case, and (upper, lower) its worst.
+    """
+    metric = CATALOGUE[rule.metric]
+    assert isinstance(metric, Comparison)
+    by_limit = []
+    for side, limit in rule.limits.items():
+        values = against_min if side == "min" else against_max
+        to_parity = metric.parity - limit
+        if to_parity == 0:
+            to_parity = 1e-9 if side == "min" else -1e-9
+        by_limit.append((values - limit) / to_parity)
+    margins: Floats = np.clip(np.min(by_limit, axis=0), -1e3, 1e3)
+    return margins
 
 
 def _dot(first: Tilts, second: Tilts) -> float:
+    """Returns the dot product over the attributes that both have."""
     return sum(float(first[name] @ second[name]) for name in first.keys() & second.keys())
 
 
 def _log_odds(hits: Floats, size: Floats) -> Floats:
+    """Returns the log odds of a hit, with half a row added to each side."""
     return np.log((hits + 0.5) / (size - hits + 0.5))
