@@ -1,1 +1,1 @@
-"""The cache of counts, and how it is kept up to date."""
+"""Keeps a cache of each model's counts up to date, by recounting only what may have changed."""

@@ -1,6 +1,6 @@
-"""Counts together with what is known about how current they are.
+"""The count cache, and the rules that say which of its buckets to recount.
 
-Which buckets to recount now. Pure: a ledger and the time in, buckets out.
+Nothing here reads the source or the clock: the functions take a cache and the time, and return buckets.
 """
 
 from dataclasses import dataclass, field, replace
@@ -11,15 +11,19 @@ import numpy as np
 from exporter.core.counts import Bools, Counts, Floats, Ints
 from exporter.core.durations import MINUTE
 
-NEVER = 0.0
+NEVER = 0.0  # the time of something that has not happened yet
 
-_MAX_MOVED = 0.02
+_MAX_MOVED = 0.02  # the share of a matured bucket's predictions that may be moved before it is recounted
 _CHEAP_GAP = 2000  # rows that cost less to recount than another statement does
 
 
 @dataclass(frozen=True)
 class CountCache:
-    """The arrays have one entry for each retained bucket, from `first` on."""
+    """A count cache holds a model's counts, with what is known about how current they are.
+
+    The arrays have one entry for each retained bucket, from `first` on. A prediction is "moved" when a new outcome
+    takes it from one cell to another without a recount of its bucket.
+    """
 
     counts: Counts
     first: int = 0
@@ -36,6 +40,7 @@ class CountCache:
 
     @property
     def stop(self) -> int:
+        """Returns the bucket after the last one that is retained."""
         return self.first + len(self.checked)
 
     @property
@@ -43,35 +48,36 @@ class CountCache:
         return np.arange(self.first, self.stop)
 
     def covering(self, first: int, stop: int) -> Self:
-        """Retaining exactly these buckets. Those that are new have never been checked."""
+        """Returns a cache that retains exactly these buckets. Those that are new have never been checked."""
         if (first, stop) == (self.first, self.stop):
             return self
         index = np.arange(first, stop) - self.first
         kept = (index >= 0) & (index < len(self.checked))
-        checked, moved, ahead = (
-            np.full(len(index), NEVER),
-            np.zeros(len(index)),
-            np.zeros(len(index), dtype=bool),
-        )
-        checked[kept], moved[kept], ahead[kept] = (old[index[kept]] for old in (self.checked, self.moved, self.ahead))
+        checked = np.full(len(index), NEVER)
+        moved = np.zeros(len(index))
+        ahead = np.zeros(len(index), dtype=bool)
+        for new, old in ((checked, self.checked), (moved, self.moved), (ahead, self.ahead)):
+            new[kept] = old[index[kept]]
         counts = self.counts.replacing(min(self.first, first), first, {}).replacing(stop, max(self.stop, stop), {})
         return replace(self, counts=counts, first=first, checked=checked, moved=moved, ahead=ahead)
 
 
 def settling_time(width: int) -> int:
-    """How long a row may take from being stamped to being committed."""
+    """Returns the seconds that a row may take from being stamped to being committed."""
     return min(5 * MINUTE, max(1, width // 2))
 
 
 def closed_before(now: float, width: int, complete_after: int) -> int:
-    """The first bucket whose predictions are not all due yet."""
+    """Returns the first bucket whose predictions are not all due yet."""
     return int((now - settling_time(width) - complete_after) // width)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RefreshTiming:
-    width: int
-    interval: float
+    """A refresh's timing holds the durations, in seconds, that decide when a bucket is recounted."""
+
+    width: int  # of a bucket
+    interval: float  # between refreshes
     retention: int
     recount_every: int
     matures_after: int = 0
@@ -82,56 +88,62 @@ class RefreshTiming:
         return settling_time(self.width)
 
     def retained(self, now: float) -> tuple[int, int]:
+        """Returns the first bucket to retain, and the one after the last."""
         return int((now - self.retention) // self.width), int(now // self.width) + 1
 
     def closed(self, now: float) -> int:
+        """Returns the first bucket that has not closed yet."""
         return closed_before(now, self.width, self.complete_after)
 
 
-def _passed_since_check(count_cache: CountCache, moment: Floats, now: float) -> Bools:
-    return (count_cache.checked < moment) & (moment <= now)
-
-
-def must_recount(count_cache: CountCache, timing: RefreshTiming, now: float) -> Bools:
-    """Buckets without whose recount the numbers should not be served."""
-    end = (count_cache.buckets + 1.0) * timing.width
-    unsettled = count_cache.checked < end + timing.settling
+def must_recount(cache: CountCache, timing: RefreshTiming, now: float) -> Bools:
+    """Returns which buckets have to be recounted before any number is served."""
+    end = (cache.buckets + 1.0) * timing.width
+    unsettled = cache.checked < end + timing.settling
     # Alarms read a bucket from when it closes, and outcome metrics from when it matures.
-    closing = _passed_since_check(count_cache, end + timing.settling + timing.complete_after, now)
-    maturing = _passed_since_check(count_cache, end + timing.matures_after, now)
-    lost = (
-        (count_cache.checked == NEVER)
-        | (count_cache.checked > now)
-        | (now - count_cache.checked > 2 * timing.recount_every)
-    )
-    wanted: Bools = unsettled | closing | maturing | lost
+    closing = _passed_since_check(cache, end + timing.settling + timing.complete_after, now)
+    maturing = _passed_since_check(cache, end + timing.matures_after, now)
+    never_checked = cache.checked == NEVER
+    clock_went_back = cache.checked > now
+    overdue = now - cache.checked > 2 * timing.recount_every
+    wanted: Bools = unsettled | closing | maturing | never_checked | clock_went_back | overdue
     return wanted
 
 
-def overmoved(count_cache: CountCache, timing: RefreshTiming, rows: Floats, now: float) -> Bools:
-    """Moves rest on `inserted_at` being honest, so few may stand unchecked where metrics read them."""
-    matured = (count_cache.buckets + 1) * timing.width + timing.matures_after <= now
-    return matured & (count_cache.moved > _MAX_MOVED * rows)
+def _passed_since_check(cache: CountCache, moment: Floats, now: float) -> Bools:
+    """Returns which buckets have reached their `moment` since they were last recounted."""
+    return (cache.checked < moment) & (moment <= now)
 
 
-def sweep_due(count_cache: CountCache, timing: RefreshTiming, batch: int, now: float) -> Bools:
-    """Each bucket has a fixed slot in a cycle shorter than `recount_every`, and neighbours have neighbouring slots.
+def moved_too_much(cache: CountCache, timing: RefreshTiming, rows: Floats, now: float) -> Bools:
+    """Returns the matured buckets in which too large a share of the `rows` has been moved since the last recount.
 
-    So the work is even and contiguous, and needs no cursor. `batch` buckets share a slot.
+    A move is right only if `inserted_at` is honest, so few moves may stand unchecked where metrics read them.
+    """
+    matured = (cache.buckets + 1) * timing.width + timing.matures_after <= now
+    return matured & (cache.moved > _MAX_MOVED * rows)
+
+
+def sweep_due(cache: CountCache, timing: RefreshTiming, buckets_per_slot: int, now: float) -> Bools:
+    """Returns the buckets whose turn has come in the sweep, which recounts every bucket within `recount_every`.
+
+    Each bucket has a fixed slot in a cycle shorter than `recount_every`, and neighbours have neighbouring slots. So
+    the work is even and contiguous, and needs no cursor.
     """
     cycle = max(timing.recount_every - 1.5 * timing.interval, 1)
-    size = timing.retention // timing.width + 1
-    slot = (count_cache.buckets // batch * batch % size) / size * cycle
-    return (now - slot) // cycle > (count_cache.checked - slot) // cycle
+    retained = timing.retention // timing.width + 1
+    first_in_slot = cache.buckets // buckets_per_slot * buckets_per_slot
+    slot = (first_in_slot % retained) / retained * cycle  # in seconds from the start of a cycle
+    return (now - slot) // cycle > (cache.checked - slot) // cycle
 
 
 def bucket_ranges(wanted: Bools, rows: Floats) -> list[tuple[int, int]]:
-    """Index ranges that cover the wanted buckets, joined across gaps that hold few rows."""
+    """Returns half-open ranges of indexes that cover the wanted buckets, joined across gaps that hold few rows."""
     edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).tolist()
-    before = np.concatenate([[0], np.cumsum(rows)])
-    joined: list[tuple[int, int]] = []
+    rows_before = np.concatenate([[0], np.cumsum(rows)])
+    ranges: list[tuple[int, int]] = []
     for start, stop in zip(edges[::2], edges[1::2], strict=True):
-        if joined and before[start] - before[joined[-1][1]] < _CHEAP_GAP:
-            start = joined.pop()[0]
-        joined.append((start, stop))
-    return joined
+        if ranges and rows_before[start] - rows_before[ranges[-1][1]] < _CHEAP_GAP:
+            start, _ = ranges.pop()
+        ranges.append((start, stop))
+    return ranges

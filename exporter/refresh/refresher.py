@@ -1,6 +1,7 @@
-"""The things that one refresh can do to a ledger: recount buckets, compare row counts, and move outcomes.
+"""Brings a count cache up to date, at a cost in proportion to what has changed.
 
-Brings a ledger up to date for the cost of what changed.
+The `Refresher` chooses the steps of each refresh. A `RefreshPass` carries them out: it recounts buckets, compares row
+counts, and moves predictions whose outcome has changed.
 """
 
 import logging
@@ -13,241 +14,274 @@ import numpy as np
 from exporter.config.model import aggregations_of
 from exporter.core.counts import Bools, CountResult, Counts, Floats, rows_by_bucket
 from exporter.core.durations import DAY, HOUR
-from exporter.refresh import cache
-from exporter.refresh.cache import CountCache, RefreshTiming
+from exporter.refresh.cache import CountCache, RefreshTiming, bucket_ranges, moved_too_much, must_recount, sweep_due
 from exporter.source.query.selection import AsOf
 from exporter.source.query.validation import verify_lists, with_too_many_values
 from exporter.source.reader import Progress, Reader
 
-_PROBE_BUCKETS = 24
-_PROBE_INTERVALS = 5
-
 log = logging.getLogger(__name__)
 
-_SWEEP_SHARE = 0.5  # of the interval, after which the rest of a backlog waits
+_PROBE_BUCKETS = 24  # how many of the latest closed buckets have their row count compared with the source's
+_PROBE_INTERVALS = 5  # between two such comparisons
+_SWEEP_SHARE = 0.5  # the share of the interval after which the rest of a sweep's backlog waits
 _SLOW_SWEEP = 0.2  # seconds, below which a timing says little
-_CATCH_UPS = 5  # that are timed before they are compared with a whole recount
-_REMEMBERED_INTERVALS = 60  # after which they are timed again, since the source may only have been busy
-
-
-class RefreshPass:
-    """One refresh in progress."""
-
-    def __init__(
-        self, reader: Reader, count_cache: CountCache, timing: RefreshTiming, now: float, progress: Progress | None
-    ) -> None:
-        self.reader, self.count_cache, self.timing, self.now = reader, count_cache, timing, now
-        self._progress = progress
-
-    def rows(self) -> Floats:
-        return rows_by_bucket(self.count_cache.counts.by_aggregation, self.count_cache.first, self.count_cache.stop)
-
-    def _seconds(self, start: int, stop: int) -> tuple[int, int]:
-        """The time range of some buckets. Predictions dated in the future wait for their time."""
-        return start * self.timing.width, min(stop * self.timing.width, int(self.now) + 1)
-
-    def _count(
-        self, start: int, stop: int, watermark: int | None, changed: tuple[int, int] | None = None
-    ) -> CountResult:
-        count_cache, settling = self.count_cache, self.timing.settling
-        as_of = None
-        if watermark is not None:
-            as_of = AsOf(watermark, max(int(self.now) + settling + 1, count_cache.watermark or 0))
-        aggregations = [
-            aggregation
-            for aggregation in aggregations_of(self.reader.model)
-            if aggregation not in count_cache.counts.too_many_values
-        ]
-        seconds = self._seconds(start, stop)
-        return self.reader.count(
-            aggregations, *seconds, self.timing.width, as_of=as_of, changed=changed, progress=self._progress
-        )
-
-    def recount_all(self, *, moving: bool) -> None:
-        began, old = time.monotonic(), self.count_cache
-        watermark = max(old.watermark or 0, int(self.now) - self.timing.settling) if moving else None
-        counts = Counts(old.counts.width, feature_counts=old.counts.feature_counts)
-        self.count_cache = replace(old, counts=counts, watermark=watermark, moved=np.zeros_like(old.moved))
-        self._recount(0, len(old.checked))
-        self.count_cache = replace(
-            self.count_cache, whole_at=self.now, probed=self.now, whole_seconds=time.monotonic() - began
-        )
-
-    def recount(self, wanted: Bools) -> None:
-        for start, stop in cache.bucket_ranges(wanted, self.rows()):
-            self._recount(start, stop)
-
-    def _recount(self, low: int, high: int) -> None:
-        old = self.count_cache
-        start, stop = old.first + low, old.first + high
-        fresh = self._count(start, stop, old.watermark)
-        checked, moved, ahead = old.checked.copy(), old.moved.copy(), old.ahead.copy()
-        checked[low:high], moved[low:high] = self.now, 0
-        ahead[low:high] = np.isin(np.arange(start, stop), list(fresh.ahead))
-        twice = False
-        if old.moved[low:high].any():
-            (rows, labelled), (true_rows, true_labelled) = (
-                [rows_by_bucket(by_aggregation, start, stop, with_outcome=flag) for flag in (False, True)]
-                for by_aggregation in (old.counts.by_aggregation, fresh.by_aggregation)
-            )
-            suspect = (old.moved[low:high] > 0) & ~old.ahead[low:high] & ~ahead[low:high]
-            twice = bool((suspect & (rows == true_rows) & (labelled > true_labelled)).any())
-        self.count_cache = replace(
-            old,
-            counts=old.counts.replacing(start, stop, fresh.by_aggregation).without(fresh.too_many_values),
-            checked=checked,
-            moved=moved,
-            ahead=ahead,
-            rewritten=old.rewritten or twice,
-            newest=max(filter(None, (fresh.newest, old.newest and min(old.newest, self.now))), default=None),
-        )
-
-    def probe(self) -> Bools:
-        """Recent buckets whose row count has changed: a back-dated batch is found long before the sweep."""
-        count_cache, timing = self.count_cache, self.timing
-        changed = np.zeros(len(count_cache.checked), dtype=bool)
-        if 0 <= self.now - count_cache.probed < _PROBE_INTERVALS * timing.interval:
-            return changed
-        self.count_cache = replace(count_cache, probed=self.now)
-        stop = int((min(count_cache.refreshed, self.now) - timing.settling) // timing.width)
-        start, wider = (max(count_cache.first, timing.closed(self.now) - n * _PROBE_BUCKETS) for n in (1, 3))
-        if start >= stop:
-            return changed
-        stored = self.rows()[wider - count_cache.first : stop - count_cache.first]
-        if self.reader.rows(*self._seconds(start, stop)) != stored[start - wider :].sum():
-            # The batch may reach further back than the part of it that was noticed.
-            actual = self.reader.rows_by_bucket(*self._seconds(wider, stop), timing.width)
-            found = [actual.get(bucket, 0) for bucket in range(wider, stop)]
-            changed[wider - count_cache.first : stop - count_cache.first] = stored != found
-        return changed
-
-    def move(self) -> Bools:
-        """Move predictions whose outcome changed to their new cell. Returns the buckets to recount in their turn."""
-        count_cache = self.count_cache
-        assert count_cache.watermark is not None
-        changed = count_cache.watermark, max(count_cache.watermark, int(self.now) - self.timing.settling)
-        self.count_cache = replace(count_cache, watermark=changed[1])
-        if changed[0] == changed[1]:
-            return np.zeros_like(count_cache.ahead)
-        before, after = (self._count(count_cache.first, count_cache.stop, watermark, changed) for watermark in changed)
-        moved, moved_after = (
-            rows_by_bucket(side.by_aggregation, count_cache.first, count_cache.stop) for side in (before, after)
-        )
-        counts, overdrawn = count_cache.counts.moving(before.by_aggregation, after.by_aggregation)
-        # Nothing can leave a cell that it was not counted in.
-        doubtful = np.isin(count_cache.buckets, [*before.ahead, *after.ahead, *overdrawn])
-        counts = counts.without(before.too_many_values | after.too_many_values)
-        self.count_cache = replace(self.count_cache, counts=counts, moved=count_cache.moved + moved)
-        doubtful |= (moved != moved_after) | (count_cache.ahead & (moved > 0))
-        return doubtful | cache.overmoved(self.count_cache, self.timing, self.rows(), self.now)
-
-    def finish(self) -> CountCache:
-        count_cache, schema = self.count_cache, self.reader.schema
-        counts = count_cache.counts.without(with_too_many_values(schema, count_cache.counts.by_aggregation))
-        verify_lists(schema, counts.by_aggregation, *self._seconds(count_cache.first, count_cache.stop))
-        if not counts.by_aggregation or not schema.settled:
-            self.reader.forget()
-        return replace(count_cache, counts=replace(counts, closed=self.timing.closed(self.now)), refreshed=self.now)
+_CATCH_UPS = 5  # how many are timed before they are compared with a whole recount
+_REMEMBERED_INTERVALS = 60  # after which catch-ups are timed again, since the source may only have been busy
 
 
 @dataclass(frozen=True)
 class WholeRecountLimits:
-    """A source is recounted whole at every refresh while it is within any limit."""
+    """A source counts as small, and is recounted whole at every refresh, while it is within any of these limits."""
 
     rows: float = 20_000
-    share_of_interval: float = 0.02
-    share_of_catching_up: float = 1.0  # which takes several statements, and each may cost as much as the whole
+    share_of_interval: float = 0.02  # the time that a whole recount takes, as a share of the interval
+    # The same time as a share of a catch-up's, which takes several statements that may each cost as much as the whole.
+    share_of_catching_up: float = 1.0
 
 
 class Refresher:
+    """A refresher keeps one model's count cache current, either by a whole recount or by catching up on changes."""
+
     def __init__(self, reader: Reader, interval: float, small: WholeRecountLimits = WholeRecountLimits()) -> None:
         self.reader = reader
         self._interval = interval
         self._small = small
-        self._batch = 1
+        self._buckets_per_slot = 1  # in the sweep
         self._catch_ups: deque[tuple[float, float]] = deque(maxlen=_CATCH_UPS)  # when, and for how many seconds
-        self._warm = False  # a first load is in cautious slices, so it overstates a whole recount
+        self._warm = False  # a first load is in cautious slices, so it overstates the time of a whole recount
 
-    def timing(self, count_cache: CountCache) -> RefreshTiming:
+    def timing(self, cache: CountCache) -> RefreshTiming:
+        """Returns the timing of this cache's refreshes. The sweep is slower by default if new outcomes are moved."""
         model = self.reader.model
         return RefreshTiming(
-            width=count_cache.counts.width,
+            width=cache.counts.width,
             interval=self._interval,
             retention=model.retention,
-            recount_every=model.recount_every or (HOUR if count_cache.watermark is None else 12 * HOUR),
+            recount_every=model.recount_every or (HOUR if cache.watermark is None else 12 * HOUR),
             matures_after=model.matures_after,
             complete_after=model.predictions.complete_after,
         )
 
     def refresh(
-        self, count_cache: CountCache | None, now: float, progress: Progress | None = None, *, whole: bool = False
+        self, cache: CountCache | None, now: float, progress: Progress | None = None, *, whole: bool = False
     ) -> CountCache:
-        """A new ledger. The old one is untouched, so a failure at any point loses nothing."""
+        """Returns a new cache that is current at `now`. The old one is untouched, so a failure loses nothing."""
         reader = self.reader
-        if count_cache is None or count_cache.counts.width != reader.width:
-            count_cache = CountCache(Counts(reader.width))
-        timing = self.timing(count_cache)
-        step = RefreshPass(reader, count_cache.covering(*timing.retained(now)), timing, now, progress)
-        moving = reader.can_move and not count_cache.rewritten
-        if whole or (count_cache.whole_at and self._is_small(step)):
-            step.recount_all(moving=False)
+        if cache is None or cache.counts.width != reader.width:
+            cache = CountCache(Counts(reader.width))
+        timing = self.timing(cache)
+        work = RefreshPass(reader, cache.covering(*timing.retained(now)), timing, now, progress)
+        moving = reader.can_move and not cache.rewritten
+        if whole or (cache.whole_at and self._is_small(work)):
+            work.recount_all(moving=False)
             self._warm = True
-        elif self._needs_reload(step, moving=moving):
-            step.recount_all(moving=moving)
-            if moving and self._is_small(step):
-                step.recount_all(moving=False)
+        elif self._needs_reload(work, moving=moving):
+            work.recount_all(moving=moving)
+            if moving and self._is_small(work):
+                work.recount_all(moving=False)
         else:
             began = time.monotonic()
-            self._catch_up(step)
+            self._catch_up(work)
             self._catch_ups.append((now, time.monotonic() - began))
-        return step.finish()
+        return work.finish()
 
-    def _is_small(self, step: RefreshPass) -> bool:
-        small, worthwhile = self._small, self._small.share_of_interval * self._interval
-        lately = [seconds for at, seconds in self._catch_ups if step.now - at < _REMEMBERED_INTERVALS * self._interval]
+    def _is_small(self, work: "RefreshPass") -> bool:
+        """Returns whether the source is best recounted whole at every refresh."""
+        limits = self._small
+        affordable_seconds = limits.share_of_interval * self._interval
+        lately = [seconds for at, seconds in self._catch_ups if work.now - at < _REMEMBERED_INTERVALS * self._interval]
         if len(lately) == _CATCH_UPS:
-            worthwhile = max(worthwhile, min(lately) * small.share_of_catching_up * (1 if self._warm else 2))
-        quick = step.count_cache.whole_seconds < worthwhile
-        return quick or step.rows().sum() < small.rows or step.timing.recount_every <= 2 * self._interval
+            overstatement = 1 if self._warm else 2
+            affordable_seconds = max(affordable_seconds, min(lately) * limits.share_of_catching_up * overstatement)
+        return (
+            work.cache.whole_seconds < affordable_seconds
+            or work.rows().sum() < limits.rows
+            or work.timing.recount_every <= 2 * self._interval
+        )
 
     @staticmethod
-    def _needs_reload(step: RefreshPass, *, moving: bool) -> bool:
-        count_cache = step.count_cache
+    def _needs_reload(work: "RefreshPass", *, moving: bool) -> bool:
+        """Returns whether the cache has to be counted afresh before it can be caught up."""
+        cache = work.cache
         # A withheld attribute gets another chance each day, since its stray values may have left the window.
-        retry = bool(count_cache.counts.too_many_values) and step.now - count_cache.whole_at > DAY
-        return not count_cache.whole_at or retry or moving != (count_cache.watermark is not None)
+        retry_withheld = bool(cache.counts.too_many_values) and work.now - cache.whole_at > DAY
+        was_moving = cache.watermark is not None
+        return not cache.whole_at or retry_withheld or moving != was_moving
 
-    def _catch_up(self, step: RefreshPass) -> None:
-        timing, now = step.timing, step.now
-        wanted = cache.must_recount(step.count_cache, timing, now) | step.probe()
-        if step.count_cache.watermark is not None:
-            wanted |= step.move()
-        step.recount(wanted)
-        self._sweep(step)
-        if step.count_cache.rewritten and step.count_cache.watermark is not None:
+    def _catch_up(self, work: "RefreshPass") -> None:
+        """Recounts the buckets that may have changed, moves new outcomes, and takes the sweep a step further."""
+        wanted = must_recount(work.cache, work.timing, work.now) | work.probe()
+        if work.cache.watermark is not None:
+            wanted |= work.move()
+        work.recount(wanted)
+        self._sweep(work)
+        if work.cache.rewritten and work.cache.watermark is not None:
             log.warning(
                 "%s.outcomes.inserted_at changes after a row is inserted, or outcomes are deleted, so it no longer "
                 "finds new outcomes: they are found by recounting, hourly unless recount_every is set",
                 self.reader.schema.key,
             )
-            step.recount_all(moving=False)
+            work.recount_all(moving=False)
 
-    def _sweep(self, step: RefreshPass) -> None:
-        """Recount the buckets whose slot has come, those unchecked for longest first, within a time budget."""
-        began, budget = time.monotonic(), _SWEEP_SHARE * self._interval
-        rows = step.rows()
-        usual = step.count_cache.whole_seconds / max(rows.sum(), 1)
-        due = np.flatnonzero(cache.sweep_due(step.count_cache, step.timing, self._batch, step.now))
-        due = due[np.argsort(step.count_cache.checked[due], kind="stable")]
+    def _sweep(self, work: "RefreshPass") -> None:
+        """Recounts the buckets whose slot has come, those unchecked for longest first, within a time budget."""
+        began = time.monotonic()
+        budget = _SWEEP_SHARE * self._interval
+        rows = work.rows()
+        seconds_per_row = work.cache.whole_seconds / max(rows.sum(), 1)
+        due = np.flatnonzero(sweep_due(work.cache, work.timing, self._buckets_per_slot, work.now))
+        due = due[np.argsort(work.cache.checked[due], kind="stable")]
         # Each portion should take half of the budget.
-        portions = np.cumsum(rows[due]) * usual // (budget / 2)
+        portions = np.cumsum(rows[due]) * seconds_per_row // (budget / 2)
         swept = np.zeros(len(rows), dtype=bool)
         for portion in np.unique(portions):
             wanted = np.isin(np.arange(len(rows)), due[portions == portion])
-            step.recount(wanted)
+            work.recount(wanted)
             swept |= wanted
             if time.monotonic() - began > budget:
                 break
         # Where a slice costs far more than its rows explain (no index, scattered ids), take fewer, larger ones.
-        if _SLOW_SWEEP < (seconds := time.monotonic() - began) < budget / 2 and seconds > 3 * usual * rows[swept].sum():
-            self._batch = min(2 * max(self._batch, int(swept.sum())), max(1, len(rows) // 4))
+        seconds = time.monotonic() - began
+        if _SLOW_SWEEP < seconds < budget / 2 and seconds > 3 * seconds_per_row * rows[swept].sum():
+            doubled = 2 * max(self._buckets_per_slot, int(swept.sum()))
+            self._buckets_per_slot = min(doubled, max(1, len(rows) // 4))
+
+
+class RefreshPass:
+    """A pass is one refresh in progress. Each of its steps replaces `cache` with a more current one.
+
+    The arrays that its methods take and return are by retained bucket.
+    """
+
+    def __init__(
+        self, reader: Reader, cache: CountCache, timing: RefreshTiming, now: float, progress: Progress | None
+    ) -> None:
+        self.reader = reader
+        self.cache = cache
+        self.timing = timing
+        self.now = now
+        self._progress = progress
+
+    def rows(self) -> Floats:
+        """Returns the number of predictions that the cache holds in each bucket."""
+        return rows_by_bucket(self.cache.counts.by_aggregation, self.cache.first, self.cache.stop)
+
+    def recount_all(self, *, moving: bool) -> None:
+        """Counts every bucket afresh. With `moving`, it sets a watermark from which later outcomes can be moved."""
+        began = time.monotonic()
+        old = self.cache
+        watermark = max(old.watermark or 0, int(self.now) - self.timing.settling) if moving else None
+        counts = Counts(old.counts.width, feature_counts=old.counts.feature_counts)
+        self.cache = replace(old, counts=counts, watermark=watermark, moved=np.zeros_like(old.moved))
+        self._recount_range(0, len(old.checked))
+        self.cache = replace(self.cache, whole_at=self.now, probed=self.now, whole_seconds=time.monotonic() - began)
+
+    def recount(self, wanted: Bools) -> None:
+        """Counts the wanted buckets afresh."""
+        for low, high in bucket_ranges(wanted, self.rows()):
+            self._recount_range(low, high)
+
+    def _recount_range(self, low: int, high: int) -> None:
+        """Counts afresh the buckets from index `low` up to `high`, and notices if `inserted_at` was rewritten."""
+        old = self.cache
+        start, stop = old.first + low, old.first + high
+        fresh = self._count(start, stop, old.watermark)
+        checked, moved, ahead = old.checked.copy(), old.moved.copy(), old.ahead.copy()
+        checked[low:high] = self.now
+        moved[low:high] = 0
+        ahead[low:high] = np.isin(np.arange(start, stop), list(fresh.ahead))
+        rewritten = old.rewritten
+        if old.moved[low:high].any():
+            # An outcome that is stamped anew is moved a second time, so the cache holds more outcomes than the source.
+            cached, actual = old.counts.by_aggregation, fresh.by_aggregation
+            same_rows = rows_by_bucket(cached, start, stop) == rows_by_bucket(actual, start, stop)
+            cached_outcomes = rows_by_bucket(cached, start, stop, with_outcome=True)
+            actual_outcomes = rows_by_bucket(actual, start, stop, with_outcome=True)
+            suspect = (old.moved[low:high] > 0) & ~old.ahead[low:high] & ~ahead[low:high]
+            rewritten |= bool((suspect & same_rows & (cached_outcomes > actual_outcomes)).any())
+        previous_newest = min(old.newest, self.now) if old.newest else None
+        self.cache = replace(
+            old,
+            counts=old.counts.replacing(start, stop, fresh.by_aggregation).without(fresh.too_many_values),
+            checked=checked,
+            moved=moved,
+            ahead=ahead,
+            rewritten=rewritten,
+            newest=max(filter(None, (fresh.newest, previous_newest)), default=None),
+        )
+
+    def probe(self) -> Bools:
+        """Returns the recent buckets whose row count has changed, to find back-dated rows long before the sweep."""
+        cache, timing = self.cache, self.timing
+        changed = np.zeros(len(cache.checked), dtype=bool)
+        if 0 <= self.now - cache.probed < _PROBE_INTERVALS * timing.interval:
+            return changed
+        self.cache = replace(cache, probed=self.now)
+        closed = timing.closed(self.now)
+        start = max(cache.first, closed - _PROBE_BUCKETS)
+        stop = int((min(cache.refreshed, self.now) - timing.settling) // timing.width)
+        if start >= stop:
+            return changed
+        # Back-dated rows may reach further back than the part of them that is noticed.
+        wider_start = max(cache.first, closed - 3 * _PROBE_BUCKETS)
+        wider = slice(wider_start - cache.first, stop - cache.first)
+        cached = self.rows()[wider]
+        if self.reader.rows(*self._time_range(start, stop)) != cached[start - wider_start :].sum():
+            actual = self.reader.rows_by_bucket(*self._time_range(wider_start, stop), timing.width)
+            changed[wider] = cached != [actual.get(bucket, 0) for bucket in range(wider_start, stop)]
+        return changed
+
+    def move(self) -> Bools:
+        """Moves the predictions whose outcome has changed to their new cells, and advances the watermark.
+
+        Returns the buckets in which the moves cannot be trusted, and which must therefore be recounted.
+        """
+        old = self.cache
+        assert old.watermark is not None
+        watermark = max(old.watermark, int(self.now) - self.timing.settling)
+        self.cache = replace(old, watermark=watermark)
+        if watermark == old.watermark:
+            return np.zeros_like(old.ahead)
+        changed = (old.watermark, watermark)
+        before = self._count(old.first, old.stop, old.watermark, changed)
+        after = self._count(old.first, old.stop, watermark, changed)
+        rows_out = rows_by_bucket(before.by_aggregation, old.first, old.stop)
+        rows_in = rows_by_bucket(after.by_aggregation, old.first, old.stop)
+        counts, overdrawn = old.counts.moving(before.by_aggregation, after.by_aggregation)
+        counts = counts.without(before.too_many_values | after.too_many_values)
+        self.cache = replace(self.cache, counts=counts, moved=old.moved + rows_out)
+        # Nothing can leave a cell that it was not counted in.
+        doubtful = np.isin(old.buckets, [*before.ahead, *after.ahead, *overdrawn])
+        doubtful |= (rows_out != rows_in) | (old.ahead & (rows_out > 0))
+        return doubtful | moved_too_much(self.cache, self.timing, self.rows(), self.now)
+
+    def finish(self) -> CountCache:
+        """Returns the refreshed cache, once its values have been checked against the config."""
+        cache, schema = self.cache, self.reader.schema
+        counts = cache.counts.without(with_too_many_values(schema, cache.counts.by_aggregation))
+        verify_lists(schema, counts.by_aggregation, *self._time_range(cache.first, cache.stop))
+        if not counts.by_aggregation or not schema.settled:
+            self.reader.forget()
+        return replace(cache, counts=replace(counts, closed=self.timing.closed(self.now)), refreshed=self.now)
+
+    def _count(
+        self, start: int, stop: int, watermark: int | None, changed: tuple[int, int] | None = None
+    ) -> CountResult:
+        """Returns the source's counts in these buckets, with the outcomes that were inserted before `watermark`.
+
+        With `changed`, it counts only the predictions that had an outcome inserted between those two times.
+        """
+        as_of = None
+        if watermark is not None:
+            future = max(int(self.now) + self.timing.settling + 1, self.cache.watermark or 0)
+            as_of = AsOf(watermark, future)
+        withheld = self.cache.counts.too_many_values
+        wanted = [aggregation for aggregation in aggregations_of(self.reader.model) if aggregation not in withheld]
+        since, until = self._time_range(start, stop)
+        return self.reader.count(
+            wanted, since, until, self.timing.width, as_of=as_of, changed=changed, progress=self._progress
+        )
+
+    def _time_range(self, start: int, stop: int) -> tuple[int, int]:
+        """Returns the span of some buckets in seconds, up to now. Predictions dated in the future wait their turn."""
+        return start * self.timing.width, min(stop * self.timing.width, int(self.now) + 1)

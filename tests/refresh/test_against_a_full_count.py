@@ -20,7 +20,7 @@ NEVER_SMALL = WholeRecountLimits(rows=0, share_of_interval=0, share_of_catching_
 
 
 class World:
-    """A log, its own plain model of what the counts should be, and a refresher that may crash at any statement."""
+    """A world is a log, a plain model of what its counts should be, and a refresher that may crash at any time."""
 
     def __init__(self, store, seed, monkeypatch, *, inserted_at):
         self.random, self.now, self.ordered = random.Random(seed), NOW, inserted_at
@@ -50,17 +50,17 @@ class World:
 
     def restart(self):
         self.refresher = Refresher(Reader(self.database, "m", self.resolved.model), INTERVAL, NEVER_SMALL)
-        self.count_cache = self.stored and decode(self.stored)
+        self.cache = self.stored and decode(self.stored)
 
     def refresh(self, after=INTERVAL):
         self.now += after
         try:
-            self.count_cache = self.refresher.refresh(self.count_cache, self.now)
+            self.cache = self.refresher.refresh(self.cache, self.now)
         except SourceError:
             self.crash_in = None
             self.restart()
-        if self.count_cache and self.random.random() < 0.5:
-            self.stored = encode(self.count_cache)
+        if self.cache and self.random.random() < 0.5:
+            self.stored = encode(self.cache)
 
     def predict(self, number, oldest, newest=0):
         pick = self.random
@@ -80,11 +80,12 @@ class World:
         self.db.executemany("INSERT INTO outcomes VALUES (?, ?, ?)", rows)
 
     def timely_writes(self):
-        """Appends, corrections among them, committed out of order but within the settling time."""
+        """Appends rows, corrections among them, that are committed out of order but within the settling time."""
         self.predict(self.random.randint(0, 20), SETTLING - 1)
         self.label(self.random.randint(0, 12), 0, SETTLING - 1)
 
     def mischief(self):
+        """Does one thing at random that the fast path cannot follow, to the rows or to the clock."""
         some, run = f"% 17 = {self.random.randrange(17)}", self.db.execute
         self.random.choice(
             [
@@ -106,6 +107,7 @@ class World:
         )()
 
     def truth(self):
+        """Returns the rows by (bucket, group, prediction, outcome), counted from scratch without the product."""
         said = {}
         for key, label, loaded in self.db.execute("SELECT * FROM outcomes"):
             said.setdefault(key, []).append((loaded if self.ordered else None, label))
@@ -114,23 +116,19 @@ class World:
             rows = said.get(key, [])
             latest = max((loaded for loaded, _ in rows if loaded is not None), default=None)
             labels = {label for loaded, label in rows if loaded in (None, latest)}
-            outcome = CONFLICT if len(labels) > 1 else labels.pop() if labels else UNKNOWN
+            outcome = CONFLICT if len(labels) > 1 else next(iter(labels), UNKNOWN)
             if (self.now - WINDOW - MATURES) // HOUR <= ts // HOUR and ts < int(self.now) + 1:
                 cells[ts // HOUR, group, prediction, outcome] += 1
         return cells
 
     def counted(self):
-        bucket_counts = self.count_cache.counts.by_aggregation[Aggregation(AggregationKind.OUTCOMES, "g"), ""]
-        entries = zip(
-            bucket_counts.bucket,
-            (bucket_counts.cells[i] for i in bucket_counts.cell),
-            bucket_counts.values[:, 0],
-            strict=True,
-        )
+        """Returns the cache's counts, in the form that `truth` has."""
+        counts = self.cache.counts.by_aggregation[Aggregation(AggregationKind.OUTCOMES, "g"), ""]
+        entries = zip(counts.bucket, (counts.cells[i] for i in counts.cell), counts.values[:, 0], strict=True)
         return Counter({(bucket, cell.group, cell.prediction, cell.outcome): rows for bucket, cell, rows in entries})
 
     def unsettled(self):
-        """Whether a clock step or a future stamp has left an outcome stamped with about the present time."""
+        """Returns how many outcomes a clock step or a future stamp has left stamped with about the present time."""
         near = (self.now - SETTLING - 1, self.now + RECOUNT)
         return self.db.execute("SELECT COUNT(*) FROM outcomes WHERE loaded BETWEEN ? AND ?", near).fetchone()[0]
 
@@ -152,8 +150,8 @@ def test_timely_appends_are_exact_once_they_settle(sqlite, monkeypatch, seed):
             world.churn(8, mischief=False)
             world.refresh(after=SETTLING + 2)
             assert world.counted() == world.truth()
-        assert world.count_cache.watermark is not None
-        assert world.count_cache.moved.any(), "no outcome took the fast path"
+        assert world.cache.watermark is not None
+        assert world.cache.moved.any(), "no outcome took the fast path"
 
 
 @pytest.mark.parametrize("inserted_at", [True, False])
@@ -165,7 +163,7 @@ def test_anything_else_is_exact_again_within_recount_every(sqlite, monkeypatch, 
             world.churn(6, mischief=True)
             for _ in range(RECOUNT // INTERVAL):
                 world.refresh()
-            assert world.now - world.count_cache.checked.min() <= RECOUNT
+            assert world.now - world.cache.checked.min() <= RECOUNT
             while inserted_at and world.unsettled():
                 world.refresh()
             assert world.counted() == world.truth()

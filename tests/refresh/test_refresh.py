@@ -15,7 +15,7 @@ BUCKETS = 241
 
 
 class Log:
-    """Sixty predictions an hour, each with an outcome if its id is even."""
+    """A log holds sixty predictions an hour, each with an outcome if its id is even, and has a refresher."""
 
     def __init__(self, store, monkeypatch, model=MODEL, small=WholeRecountLimits(0, 0, 0)):  # noqa: B008
         rows = [(i, at(NOW - 60 * i - 1), "ab"[i % 3 % 2], i % 5 % 2) for i in range(14_400)]
@@ -23,45 +23,38 @@ class Log:
         outcomes = [(i, 1, at(NOW - DAY)) for i in range(0, 14_400, 2)]
         store.create("outcomes", {"pid": "int", "label": "int", "loaded": "time"}, outcomes)
         resolved, database = store.open(model)
-        self.refresher, self.now, self.count_cache = (
-            Refresher(Reader(database, "m", resolved.model), 60, small),
-            NOW,
-            None,
-        )
+        self.refresher = Refresher(Reader(database, "m", resolved.model), 60, small)
+        self.now, self.cache = NOW, None
         monkeypatch.setattr("exporter.refresh.cache._CHEAP_GAP", 0)
         monkeypatch.setattr("exporter.refresh.refresher._SLOW_SWEEP", float("inf"))
         self.refresh(0)
 
     def refresh(self, after=60):
-        """How many buckets were recounted."""
+        """Refreshes so many seconds later, and returns how many buckets were recounted."""
         self.now += after
-        self.count_cache = self.refresher.refresh(self.count_cache, self.now)
-        return int((self.count_cache.checked == self.now).sum())
+        self.cache = self.refresher.refresh(self.cache, self.now)
+        return int((self.cache.checked == self.now).sum())
 
     def total(self, *, with_outcome=False):
-        return rows_by_bucket(
-            self.count_cache.counts.by_aggregation,
-            self.count_cache.first,
-            self.count_cache.stop,
-            with_outcome=with_outcome,
-        ).sum()
+        cache = self.cache
+        return rows_by_bucket(cache.counts.by_aggregation, cache.first, cache.stop, with_outcome=with_outcome).sum()
 
 
 def test_a_new_outcome_is_moved_without_recounting_its_bucket(store, monkeypatch):
     log = Log(store, monkeypatch)
     store.insert("outcomes", [(5001, 0, at(NOW + 10)), (7000, 0, at(NOW + 20))])
     assert log.refresh(400) < 6
-    assert (log.total(), log.total(with_outcome=True), log.count_cache.moved.sum()) == (14_400, 7201, 2)
+    assert (log.total(), log.total(with_outcome=True), log.cache.moved.sum()) == (14_400, 7201, 2)
 
 
 def test_the_sweep_is_even_and_leaves_no_bucket_for_longer_than_recount_every(sqlite, monkeypatch):
     log = Log(sqlite, monkeypatch, MODEL | {"outcomes": {"table": "outcomes", "id": "pid"}})
     for _ in range(70):
         assert log.refresh() <= BUCKETS / 60 + 4
-        assert log.now - log.count_cache.checked.min() <= HOUR
+        assert log.now - log.cache.checked.min() <= HOUR
 
 
-def test_a_back_dated_batch_is_found_long_before_the_sweep(sqlite, monkeypatch):
+def test_back_dated_rows_are_found_long_before_the_sweep(sqlite, monkeypatch):
     log = Log(sqlite, monkeypatch)
     sqlite.insert("predictions", [(10**6 + i, at(NOW - DAY + HOUR - 20 * i), "a", 1) for i in range(500)])
     assert max(log.refresh() for _ in range(5)) < 9
@@ -72,9 +65,9 @@ def test_a_rewritten_inserted_at_ends_the_fast_path_and_says_why(sqlite, monkeyp
     log = Log(sqlite, monkeypatch)
     sqlite.execute(f"UPDATE outcomes SET label = 0, loaded = '{at(NOW)}' WHERE pid % 10 = 0")
     log.refresh(400)
-    assert (log.count_cache.rewritten, log.count_cache.watermark, log.total(with_outcome=True)) == (True, None, 7200)
+    assert (log.cache.rewritten, log.cache.watermark, log.total(with_outcome=True)) == (True, None, 7200)
     assert "inserted_at changes after a row is inserted" in caplog.text
-    assert log.refresher.timing(log.count_cache).recount_every == HOUR
+    assert log.refresher.timing(log.cache).recount_every == HOUR
 
 
 def test_a_small_source_is_exact_at_every_refresh(sqlite, monkeypatch):
