@@ -1,1 +1,1 @@
-"""A simulated lender, watched by the ordinary daemon."""
+"""The `demo` command, in which the ordinary daemon watches a simulated lender."""

@@ -1,4 +1,4 @@
-"""The demo's folder, with the ordinary config that the daemon reads."""
+"""Prepares the demo's folder, and writes the ordinary config that the daemon reads."""
 
 import json
 import secrets
@@ -9,13 +9,17 @@ from exporter.core.durations import format_instant
 from exporter.core.errors import ConfigError
 
 MODEL = "loans"
-CONFIG, DATABASE, DEPLOYED, TOKEN = "fairness.yaml", "demo-lender.db", "demo-deployed.json", "demo-token"
 STATE_VARIABLE = "FAIRNESS_DEMO_STATE"
 
-# Seconds.
-PAST = 80  # for which the lender has been in business when the demo starts
-BASELINE = 15  # the first of those
-OUTCOME_DELAY = 2
+# The files in the demo's folder.
+CONFIG = "fairness.yaml"
+DATABASE = "demo-lender.db"
+DEPLOYED = "demo-deployed.json"  # the card of the model that was promoted last
+TOKEN = "demo-token"
+
+PAST = 80  # the seconds for which the lender has been in business when the demo starts
+BASELINE = 15  # the first of those seconds, which are the config's baseline
+OUTCOME_DELAY = 2  # the seconds from an application to its outcome
 
 _MARK = "# Written by fairness-exporter demo, which replaces it at every start."
 _TEMPLATE = """\
@@ -69,7 +73,10 @@ models:
 
 
 def write_config(folder: Path, listen: str, opened: int, *, own_state: bool = False) -> Path:
-    """Also removes the last run's lender. With `own_state` the URL, which may hold a password, is a variable."""
+    """Writes the config and a new token, removes the last run's lender, and returns the config's path.
+
+    With `own_state`, the state database's URL is left to an environment variable, since it may hold a password.
+    """
     path = folder / CONFIG
     text = _TEMPLATE.format(
         mark=_MARK,

@@ -1,3 +1,5 @@
+"""The demo's story on a simulated clock, and the care that it takes of its folder."""
+
 from contextlib import closing
 
 import pytest
