@@ -23,7 +23,7 @@ _HAND_WRITTEN = """SELECT CASE {} END, race, sex, approved, repaid, COUNT(*)
 
 
 def build(store: Store, rows: int, start: int) -> None:
-    """Thirty days up to `start`, and an hour more to come."""
+    """Fills the store with thirty days up to `start`, and an hour more to come."""
     store.create("digits", {"d": "int"}, [(digit,) for digit in range(1000)])
     step, moment = 30 * DAY / rows, _TIMES[store.engine].format
     numbers = (

@@ -18,7 +18,7 @@ _WIDE = """,
 
 @dataclass
 class Log:
-    """`rows` predictions over the 30 days up to `end`. Most get an outcome within two days, in a table of its own."""
+    """A log has `rows` predictions in the 30 days up to `end`. Most get an outcome, in a second table, in two days."""
 
     url: str
     rows: int
@@ -65,7 +65,7 @@ class Log:
         return self
 
     def arrive(self, until: float) -> None:
-        """Write what has happened by then."""
+        """Writes what has happened by then."""
         for table, time in (("predictions", "created_at"), ("outcomes", "loaded_at")):
             due = f"DELETE FROM coming_{table} WHERE {time} <= to_timestamp({until}) RETURNING *"
             self.execute(f"WITH due AS ({due}) INSERT INTO {table} SELECT * FROM due")
@@ -78,7 +78,7 @@ class Log:
 
 
 def model(*, inserted_at: bool = True, predictions: dict | None = None, **changes: object) -> dict:
-    """Two attributes and their intersection, with the default windows and settings."""
+    """Returns a model of two attributes and their intersection, with the default windows and settings."""
     outcomes = {"table": "outcomes", "id": "prediction_id", "label": "repaid", "favorable": [1], "matures_after": "2d"}
     columns = {"table": "predictions", "id": "id", "time": "created_at", "prediction": "approved"}
     return {

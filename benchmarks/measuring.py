@@ -1,4 +1,4 @@
-"""Clocks, memory readings and monitors that the benchmarks share."""
+"""The clocks, memory measurements and monitors that the benchmarks share."""
 
 import os
 import subprocess
@@ -39,7 +39,7 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def run(*command: object) -> Run:
-    """A whole process, start-up included. Exit statuses 1 and 3 are results, not failures."""
+    """Runs and measures a whole process, start-up included. Exit statuses 1 and 3 are results, not failures."""
     arguments = [sys.executable, "-c", _LAUNCHER, *map(str, command)]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True, env=os.environ | {"LISTEN": "0"})
     seconds, megabytes, status = done.stderr.splitlines()[-1].split()
@@ -54,7 +54,7 @@ def peak_megabytes(pid: int, field: str = "VmHWM") -> float:
 
 
 class Watched:
-    """The daemon's own monitor, with its state and exposition, on a clock that the benchmark sets."""
+    """This is the daemon's own monitor, with its state and exposition, on a clock that the benchmark sets."""
 
     def __init__(self, url: str, model: dict, folder: Path, now: float) -> None:
         config = parse_config({"sources": {"log": {"url": url}}, "models": {"m": model}}, folder)
@@ -67,7 +67,7 @@ class Watched:
         self.monitor.restore()
 
     def refresh(self, now: float) -> float:
-        """The seconds of a whole refresh: queries, statistics, saving and rendering."""
+        """Returns the seconds of a whole refresh: queries, statistics, saving and rendering."""
         self.now = now
         seconds = timed(lambda: (self.monitor.refresh(), self.publisher.exposition()))
         if self.monitor.health.error:

@@ -28,7 +28,7 @@ for minute in range(2501):
 
 
 def daemon_peak(log: Log, folder: Path, models: dict[str, dict]) -> int:
-    """Peak megabytes through the first load and a few refreshes."""
+    """Returns the daemon's peak megabytes through the first load and a few refreshes."""
     with Exporter("run", "-c", log.config(folder, models, interval="5s")) as daemon:
         while daemon.get("/metrics").count("\nfairness_up{") < len(models):
             time.sleep(0.2)

@@ -9,7 +9,7 @@ from statistics import mean
 
 from benchmarks.log import DAY, SERVER_SETTINGS, Log, model
 from benchmarks.measuring import Watched, peak_megabytes, row, timed
-from exporter.core.counts import CONFLICT, UNKNOWN, Aggregation, AggregationKind
+from exporter.core.counts import CONFLICT, TOTAL, UNKNOWN, Aggregation, AggregationKind
 from tests.servers import Exporter, Postgres, wait_until
 
 _LATEST = "(SELECT DISTINCT ON (prediction_id) * FROM outcomes ORDER BY prediction_id, loaded_at DESC) outcomes"
@@ -30,7 +30,7 @@ def counting(log: Log, period: str, resolved: str = _LATEST) -> str:
 
 
 def best_query(log: Log) -> float:
-    """The fastest of several plans for one GROUP BY. It only needs the windows' edges, not every hour."""
+    """Returns the seconds of the fastest of several plans for one GROUP BY, which needs only the windows' edges."""
     edges = ", ".join(f"to_timestamp({log.end - days * DAY})" for days in (30, 9, 7, 3, 2, 1))
     query = counting(log, f"width_bucket(created_at, ARRAY[{edges}])")
     tuned = "SET work_mem = '1GB'; SET jit = off; "
@@ -42,27 +42,18 @@ def is_exact(log: Log, watched: Watched) -> bool:
     resolved = _LATEST if watched.monitor.resolved.model.outcomes.inserted_at else _UNORDERED
     full = log.execute("SET work_mem = '1GB'", counting(log, "floor(date_part('epoch', created_at) / 3600)", resolved))
     truth = Counter({(b, f"{race} & {sex}", p, UNKNOWN if y is None else y): n for b, race, sex, p, y, n in full})
-    bucket_counts = watched.monitor.count_cache.counts.by_aggregation[
-        Aggregation(AggregationKind.OUTCOMES, "race & sex"), ""
-    ]
-    entries = zip(
-        bucket_counts.bucket.tolist(),
-        (bucket_counts.cells[i] for i in bucket_counts.cell),
-        bucket_counts.values[:, 0].tolist(),
-        strict=True,
-    )
+    counts = watched.monitor.count_cache.counts.by_aggregation[Aggregation(AggregationKind.OUTCOMES, "race & sex"), ""]
+    cells = (counts.cells[index] for index in counts.cell)
+    entries = zip(counts.bucket.tolist(), cells, counts.values[:, 0].tolist(), strict=True)
     return truth == Counter({(b, cell.group, cell.prediction, cell.outcome): n for b, cell, n in entries})
 
 
 def restart(log: Log, watched: Watched, folder: Path) -> tuple[float, float]:
-    """Seconds from starting the daemon to a scrape that shows a row written while it was down, and its memory."""
+    """Returns the seconds from a start to a scrape that shows a row written meanwhile, and the peak megabytes."""
     watched.refresh(time.time())
     watched.monitor.retire()
-    total = sum(
-        s.values[:, 0].sum()
-        for key, s in watched.monitor.count_cache.counts.by_aggregation.items()
-        if not key[0].attribute
-    )
+    by_aggregation = watched.monitor.count_cache.counts.by_aggregation
+    total = by_aggregation[TOTAL, ""].values[:, 0].sum()
     log.execute("INSERT INTO predictions (id, created_at, approved) VALUES ('0', now(), true)")
     daemon = Exporter("run", "-c", log.config(folder, {"m": model()}))
     began = time.perf_counter()

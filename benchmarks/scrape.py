@@ -22,7 +22,7 @@ class Peer(Exporter):
 
 
 def scrape_times(server: Exporter, wanted: int) -> list[float]:
-    """Milliseconds, on a kept connection and with gzip, as Prometheus asks."""
+    """Returns the milliseconds of each scrape, on a kept connection and with gzip, as Prometheus asks."""
     times = []
     with closing(HTTPConnection(server.address)) as connection:
 

@@ -109,12 +109,12 @@ def _confusion(rows, good, compare):
     }
     negative_precision = _scored(rows, partial(sklearn.precision_score, pos_label=0), ~predicted)
     errors = _by_group(rows, _false_negatives_per_false_positive)
-    deserving, undeserving = (
+    favorable_label, unfavorable_label = (
         (rate["true_positive_rate"], rate["false_positive_rate"])
         if good
         else (rate["true_negative_rate"], rate["false_negative_rate"])
     )
-    both = deserving.index.intersection(undeserving.index)
+    both = favorable_label.index.intersection(unfavorable_label.index)
     merited, favored = _mean(rows, rows.outcome == good), _mean(rows, rows.prediction == good)
     del rate["true_negative_rate"]
     return rate | {
@@ -124,9 +124,10 @@ def _confusion(rows, good, compare):
         "false_discovery_rate": 1 - precision,
         "false_omission_rate": 1 - negative_precision,
         "treatment_ratio": errors,
-        "equal_opportunity_gap": compare.gap(deserving),
+        "equal_opportunity_gap": compare.gap(favorable_label),
         "equalized_odds_gap": np.maximum(
-            compare.gap(deserving[both]).abs(), compare.gap(undeserving[both], by=deserving[both]).abs()
+            compare.gap(favorable_label[both]).abs(),
+            compare.gap(unfavorable_label[both], by=favorable_label[both]).abs(),
         ),
         "accuracy_gap": compare.gap(accuracy),
         "predictive_parity_gap": compare.gap(precision).abs(),

@@ -19,7 +19,7 @@ SHAPES = [(2, 30, 1), (100, 30, 1), (10, 365, 1), (100, 365, 1), (5, 30, 40)]
 
 
 def large(rng: Generator, groups: int, days: int, segments: int) -> tuple[Counts, ResolvedModel]:
-    """With the default rules, of which every other group breaches all three."""
+    """Returns counts and a model with the default rules, of which every other group breaches all three."""
     by_aggregation = {}
     for segment in range(segments):
         cells = {

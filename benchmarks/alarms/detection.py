@@ -19,7 +19,7 @@ TRAFFIC = [Traffic(2, 0.1, 200), Traffic(2, 0.1, 2000), Traffic(2, 0.1, 20000), 
 
 
 def history(rng: Generator, traffic: Traffic, *stages: tuple[int, float]) -> Counts:
-    """From (hours, ratio)."""
+    """Returns the counts of a model that goes through stages, each given as its hours and its ratio."""
     ratio = np.concatenate([np.full(hours, level) for hours, level in stages])
     return counts_of(yes_no(*draw(rng, traffic.expected(len(ratio)), favorable_rates(ratio, traffic.groups))))
 
@@ -39,7 +39,7 @@ def step_delay(rng: Generator, traffic: Traffic, to: float, count: int) -> float
 
 @np.errstate(all="ignore")
 def weekly_interval_past(counts: Counts, z: float) -> Floats:
-    """By look, whether the product's interval on a 7-day window is past the limit."""
+    """Returns for each look whether the product's interval on a 7-day window is past the limit."""
     (ratio,) = CATALOGUE["disparate_impact"].parts(view_of_spans(counts, MODEL, WATCHED - WEEK, WATCHED))
     return (ratio.upper(np.array([z]))[:, 0, 1] < 0.8) & (ratio.rows.min(axis=1) >= MODEL.spec.min_group_size)
 
@@ -50,7 +50,7 @@ def interval_delay(rng: Generator, traffic: Traffic, z: float, count: int) -> fl
 
 
 def matched_z(rng: Generator, traffic: Traffic, count: int) -> tuple[float, float]:
-    """The scan's false-alarm rate at the limit, and the narrowest interval whose rate is no higher."""
+    """Returns the scan's false-alarm rate at the limit, and the narrowest interval whose rate is no higher."""
     worlds = [history(rng, traffic, (2 * MONTH, 0.8)) for _ in range(count)]
     rate = share(first_breach(counts, MODEL, WATCHED) for counts in worlds)
     low, high = 1.0, 5.0
@@ -102,7 +102,7 @@ def low_volume(rng: Generator, scale: float) -> Section:
 
 
 def episode_ends(rng: Generator, traffic: Traffic) -> tuple[int, int, float]:
-    """For 10 days at 0.5 and then 0.95: the episodes, those cleared too early, and the hours until the last is."""
+    """Returns the episodes of 10 days at 0.5, how many cleared too early, and the hours that the last took."""
     began, recovered = MONTH, MONTH + 240
     counts = history(rng, traffic, (began, 0.95), (recovered - began, 0.5), (240, 0.95))
     episodes = episodes_during(counts, MODEL, range(began + 1, counts.closed + 1))

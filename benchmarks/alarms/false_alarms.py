@@ -47,7 +47,7 @@ def daily(rng: Generator, traffic: Traffic, ratio: float) -> Counts:
 
 
 def seasons(rng: Generator, hours: int) -> tuple[np.ndarray, np.ndarray]:
-    """[hour, 1]: factors on traffic, and on everyone's favorable rate: by hour, by weekday and by chance."""
+    """Returns factors by [hour, 1] on traffic and on everyone's favorable rate, for the hour, weekday and chance."""
     hour = np.arange(hours)[:, None]
     shocks = np.repeat(rng.normal(0, 0.05, hours // 24 + 1), 24)[:hours, None]
     rate = 1 + 0.15 * np.sin(2 * np.pi * hour / 24 + 1) + 0.15 * np.sin(2 * np.pi * hour / 168) + shocks

@@ -35,7 +35,7 @@ def _model(reference: str | None, *, sampled: bool) -> ResolvedModel:
 
 
 def _table(rows: Floats, model: ResolvedModel, only: set[str] = COMPARISONS) -> MetricTable:
-    """From [run, group, prediction, outcome], with each run as a window of its own."""
+    """Reads counts by [run, group, prediction, outcome], with each run as a window of its own."""
     powers = np.arange(len(model.spec.measures))
     cells = {
         Cell(group_name(g), "", p, o): np.outer(rows[:, g, p, o], SAMPLE[p] ** -powers)
@@ -56,7 +56,7 @@ def _samples(rng: Generator, chances: Floats, count: int, model: ResolvedModel) 
 
 
 def _distance_to(reference: Ints, chances: Floats) -> Floats:
-    """The true equalized odds gap by [run, group], which is the distance to the reference that each run names."""
+    """Returns the true equalized odds gap by [run, group], as the distance to the reference that each run names."""
     rates = chances[:, 1] / chances.sum(axis=1)  # of the favorable prediction, by [group, outcome]
     return np.abs(rates - rates[reference][:, None]).max(axis=-1)
 
@@ -64,7 +64,7 @@ def _distance_to(reference: Ints, chances: Floats) -> Floats:
 def coverage(
     rng: Generator, groups: int, reference: str | None, count: int, *, fair: bool, sampled: bool = False
 ) -> dict[str, float]:
-    """By comparison, over the groups other than a configured reference."""
+    """Returns each comparison's coverage, over the groups other than a configured reference."""
     chances = np.tile(FAIR, (groups, 1, 1)) * (1 if fair else rng.uniform(0.5, 1.5, (groups, 2, 2)))
     chances /= chances.sum(axis=(1, 2), keepdims=True)
     table, found = _samples(rng, chances, count, _model(reference, sampled=sampled)), {}
@@ -83,7 +83,7 @@ def coverage(
 
 
 def significant_findings(rng: Generator, groups: int, reference: str | None, count: int) -> float:
-    """The share of samples of a fair model with a significant finding, for the rule that has most."""
+    """Returns the share of samples of a fair model with a significant finding, for the rule that has most."""
     model = _model(reference, sampled=False)
     table = _samples(rng, np.tile(FAIR, (groups, 1, 1)), count, model)
     rates = []

@@ -13,7 +13,7 @@ from exporter.metrics.spec import closed_windows
 
 
 def view_of_spans(counts: Counts, model: ResolvedModel, starts: Ints, stops: Ints) -> CountsView:
-    """Thousands of spans at once, from running totals."""
+    """Returns the counts of thousands of spans at once, from running totals."""
 
     def summer(bucket_counts: BucketCounts, _matured: bool) -> Floats:
         running = np.cumsum(bucket_counts.series(-1, counts.closed), axis=0)
@@ -24,7 +24,7 @@ def view_of_spans(counts: Counts, model: ResolvedModel, starts: Ints, stops: Int
 
 @np.errstate(all="ignore")
 def episodes_during(counts: Counts, model: ResolvedModel, looks: Sequence[int]) -> list[Episode]:
-    """The episodes of every look from the first of these to the last, with none open before."""
+    """Returns the episodes of every look from the first of these to the last, with none open before."""
     now = int(looks[-1]) * counts.width
     episodes = EpisodeTracker(
         Alarms(scanned=(looks[0] - 1) * counts.width, rules=model.rules), model.spec, model.rules, now
@@ -38,5 +38,5 @@ def episodes_during(counts: Counts, model: ResolvedModel, looks: Sequence[int]) 
 
 
 def first_breach(counts: Counts, model: ResolvedModel, looks: Sequence[int]) -> int | None:
-    """The first look at which `evaluate` opens an episode."""
+    """Returns the first look at which `evaluate` opens an episode."""
     return min((int(e.started) // counts.width for e in episodes_during(counts, model, looks)), default=None)

@@ -44,7 +44,7 @@ LOOPS = {
 
 
 def _applicants(rng: Generator, size: int, share: float, handicap: float) -> tuple[np.ndarray, Floats, np.ndarray]:
-    """Who is in the minority, the features, and who would repay. The second feature stands in for the group."""
+    """Returns who is in the minority, the features, and who would repay. The second feature is a proxy."""
     minority = rng.random(size) < share
     worth = rng.normal(size=size) - handicap * minority
     features = np.column_stack([worth + rng.normal(0, 0.6, size), minority + rng.normal(0, 0.5, size)])
@@ -90,7 +90,7 @@ def simulate(rng: Generator, loop: Loop) -> Counts:
 
 
 def raised(counts: Counts) -> set[str]:
-    """Whatever held at some midnight."""
+    """Returns whatever held at some midnight."""
     found = set()
     for _, evaluation, alarms in watch(counts, MODEL, range(24, counts.closed + 1, 24)):
         found |= {signal.name for signal in alarms.signals if signal.holds}
@@ -101,7 +101,7 @@ def raised(counts: Counts) -> set[str]:
 
 
 def first_and_last_impact(counts: Counts) -> Floats:
-    """The minority's disparate impact under the first and the last model."""
+    """Returns the minority's disparate impact under the first and the last model."""
     starts = 24 * np.array([0, DAYS - RETRAIN_EVERY])
     rate = favorable_rate(view_of_spans(counts, MODEL, starts, starts + 24 * RETRAIN_EVERY)).value
     return rate[:, 0] / rate[:, 1]

@@ -57,7 +57,7 @@ def labelled(rng: Generator, traffic: Traffic, gap: float, coverage: float = 1) 
 
 
 def stratified(rng: Generator, traffic: Traffic, ratio: float) -> Counts:
-    """Five strata with rates from 2% to 50%. Group 0 is mostly in the hard ones, and has `ratio` in each."""
+    """There are five strata with rates from 2% to 50%. Group 0 is mostly in the hard ones, at `ratio` in each."""
     cells, everyone = {}, {}
     for stratum, (rate, part) in enumerate(zip((0.02, 0.05, 0.1, 0.3, 0.5), (0.4, 0.3, 0.15, 0.1, 0.05), strict=True)):
         expected = traffic.expected(HOURS) * _first_differs(traffic, part, 0.2)
@@ -77,13 +77,13 @@ def _summed(hour: np.ndarray, terms: list[Floats]) -> Floats:
 
 
 def _hours(rng: Generator, traffic: Traffic) -> dict[str, np.ndarray]:
-    """The hour of each prediction, by group."""
+    """Returns the hour of each prediction, by group."""
     totals = rng.poisson(traffic.expected(HOURS))
     return {group_name(index): np.repeat(np.arange(HOURS), column) for index, column in enumerate(totals.T)}
 
 
 def errors(rng: Generator, traffic: Traffic, noise: Noise, shift: float = 0, spread: float = 0) -> Counts:
-    """A regression. Group 0's errors are lower by `shift`, and their deviation is wider by `spread`."""
+    """In this regression, group 0's errors are lower by `shift`, and their deviation is wider by `spread`."""
     cells = {}
     for index, (group, hour) in enumerate(_hours(rng, traffic).items()):
         error = noise(rng, len(hour))
@@ -95,7 +95,7 @@ def errors(rng: Generator, traffic: Traffic, noise: Noise, shift: float = 0, spr
 
 
 def scores(rng: Generator, traffic: Traffic, gap: float) -> Counts:
-    """Scores of a rare outcome, which understate it for group 0 by `gap`."""
+    """The scores are of a rare outcome, and understate it for group 0 by `gap`."""
     cells = {}
     for index, (group, hour) in enumerate(_hours(rng, traffic).items()):
         score = 0.3 * rng.random(len(hour)) ** 4

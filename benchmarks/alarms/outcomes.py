@@ -61,7 +61,7 @@ def recorded(rng: Generator, groups: int, size: int, recording: Recording, model
 
 
 def gaps_read(rng: Generator, name: str, each: int) -> tuple[float, Floats]:
-    """The share of runs in which a guard withheld some group's numbers, and group 0's gap wherever it was given."""
+    """Returns the share of runs in which a guard withheld some numbers, and group 0's gap wherever it was given."""
     evaluations = [recorded(rng, *sizes, *RECORDINGS[name]) for sizes in SIZES for _ in range(each)]
     gaps = np.array([s.tables[0].results["equal_opportunity_gap"].value[0, 0] for s in evaluations])
     return share(any(w.reason in GUARDS for w in s.withheld) for s in evaluations), gaps[~np.isnan(gaps)]

@@ -17,7 +17,7 @@ DAYS = range(1, 30)  # the ramp crosses the limit on day 30
 
 @np.errstate(all="ignore")
 def first_warning(counts: Counts, days: range = DAYS) -> int | None:
-    """The day of the second month on which some group is first widening. The test changes only at midnight."""
+    """Returns the day of the second month on which a group is first widening. The test changes only at midnight."""
     (verdict,) = assessed(counts, MODEL).verdicts
     for day in days:
         closed = MONTH + 24 * day
@@ -33,7 +33,7 @@ def ramp(rng: Generator, rows_a_day: int) -> Counts:
 
 
 def steady(rng: Generator, groups: int, *, seasonal: bool = False, mix: bool = False, scores: int = 1) -> Counts:
-    """At a ratio of 0.9. With `mix`, the group's traffic triples over the month while the others' halves."""
+    """The ratio stays at 0.9. With `mix`, the group's traffic triples over the month while the others' halves."""
     expected, rates = Traffic(groups, 0.1, 20000).expected(HOURS), favorable_rates(np.full(HOURS, 0.9), groups)
     if seasonal:
         volume, rate = seasons(rng, HOURS)

@@ -34,7 +34,7 @@ Cells = Mapping[Cell, Floats]  # [bucket] of rows, or [bucket, measure]
 
 
 def configured(predictions: Mapping[str, Any] | None = None, **keys: Any) -> ResolvedModel:
-    """A model with one attribute, `g`, and the product's defaults for whatever is not given."""
+    """Returns a model with one attribute, `g`, and the product's defaults for whatever is not given."""
     columns = {"table": "predictions", "time": "ts", "prediction": "pred", **(predictions or {})}
     given = {"favorable": "positive", "predictions": columns, "attributes": {"g": {}}, **keys}
     return resolve_model("model", Model.model_validate(given))
@@ -47,7 +47,7 @@ def bucket_counts_of(cells: Cells) -> BucketCounts:
 
 
 def counts_of(cells: Cells, width: int = HOUR, segment: str = "") -> Counts:
-    """From bucket 0 on, with every bucket closed."""
+    """Returns counts from bucket 0 on, with every bucket closed."""
     everyone: dict[Cell, Floats] = {}
     for cell, series in cells.items():
         everyone[cell._replace(group="")] = everyone.get(cell._replace(group=""), 0) + series
@@ -65,7 +65,7 @@ def group_name(index: int) -> str:
 
 
 def yes_no(favored: Floats, total: Floats) -> dict[Cell, Floats]:
-    """From [bucket, group]."""
+    """Returns the counts of yes/no predictions from arrays by [bucket, group]."""
     return {
         Cell(group_name(group), prediction=prediction): rows[:, group]
         for group in range(total.shape[1])
@@ -75,26 +75,26 @@ def yes_no(favored: Floats, total: Floats) -> dict[Cell, Floats]:
 
 @dataclass(frozen=True)
 class Traffic:
-    """Poisson arrivals that follow the time of day. Group 0 is the smallest, and the others are equal."""
+    """Traffic is Poisson arrivals that follow the time of day. Group 0 is the smallest, and the others are equal."""
 
     groups: int = 2
     smallest: float = 0.1
     per_day: float = 2000
 
     def expected(self, hours: int) -> Floats:
-        """[hour, group]"""
+        """Returns the arrivals by [hour, group]."""
         smallest = min(self.smallest, 1 / self.groups)
         shares = np.array([smallest] + [(1 - smallest) / (self.groups - 1)] * (self.groups - 1))
         return np.outer(1 + 0.8 * np.sin(2 * np.pi * np.arange(hours) / 24), shares * self.per_day / 24)
 
 
 def favorable_rates(ratio: Floats, groups: int, reference: float = 0.4) -> Floats:
-    """[hour, group], with group 0 at `ratio` times the rate of all the others."""
+    """Returns the rates by [hour, group], with group 0 at `ratio` times the rate of all the others."""
     return reference * np.column_stack([ratio] + [np.ones(len(ratio))] * (groups - 1))
 
 
 def draw(rng: np.random.Generator, expected: Floats, rates: Floats) -> tuple[Floats, Floats]:
-    """The favored and all predictions."""
+    """Returns the numbers of favorable and of all predictions."""
     total = rng.poisson(expected)
     return rng.binomial(total, rates), total
 
@@ -109,11 +109,11 @@ def watch(counts: Counts, model: ResolvedModel, looks: Iterable[int]) -> Iterato
 
 
 def reporting_all(model: ResolvedModel) -> ResolvedModel:
-    """With every metric that the model can have, and with rare groups by name, as in `audit`."""
+    """Returns the model with every metric that it can have, and with rare groups by name, as in `audit`."""
     return replace(model, spec=replace(model.spec, in_full=True))
 
 
 def assessed(counts: Counts, model: ResolvedModel) -> Evaluation:
-    """All the counts as one window."""
+    """Returns the evaluation of all the counts as one window."""
     span = (0, counts.closed)
     return assess(counts, model.spec, model.rules, [Window(model.model.longest.name, span, span)], 0)
