@@ -1,7 +1,4 @@
-"""One monitored model.
-
-Which tallies and measures a model's config asks for.
-"""
+"""The config section of one monitored model, and the aggregations and measures that it calls for."""
 
 import hashlib
 import json
@@ -15,13 +12,13 @@ from exporter.config.types import (
     ColumnOrSql,
     ConfigSection,
     Duration,
+    IgnoreCase,
     Instant,
     KeyedError,
-    Many,
     Name,
     NamedDuration,
+    OneOrMany,
     WindowLength,
-    Word,
 )
 from exporter.core.counts import TOTAL, Aggregation, AggregationKind, Measure
 from exporter.core.durations import DAY, HOUR, MINUTE, format_duration
@@ -31,16 +28,18 @@ MAX_BUCKETS = 50_000
 
 
 class RuleConfig(ConfigSection):
-    metric: Annotated[str, Word]
+    """An entry of `rules` as the user wrote it: limits on one metric. Resolving turns it into a `Rule`."""
+
+    metric: Annotated[str, IgnoreCase]
     min: float | None = None
     max: float | None = None
-    attributes: Many[str] | None = Field(None, min_length=1)
+    attributes: OneOrMany[str] | None = Field(None, min_length=1)
     window: WindowLength | None = None
     class_: Name | None = Field(None, alias="class")
     confirm: bool = True
 
     @model_validator(mode="after")
-    def _has_limit(self) -> Self:
+    def _check_limits(self) -> Self:
         if self.min is None and self.max is None:
             raise ValueError("a rule needs min, max or both")
         if self.min is not None and self.max is not None and self.min >= self.max:
@@ -49,30 +48,34 @@ class RuleConfig(ConfigSection):
 
 
 class Baseline(ConfigSection):
+    """The period that shift is measured against. `until` is not included."""
+
     since: Instant
     until: Instant
 
     @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def _check_order(self) -> Self:
         if self.since >= self.until:
             raise KeyedError("until", "must be later than since")
         return self
 
 
 class Model(ConfigSection):
+    """An entry of `models`: where its data is, which groups are compared, and the rules that it must meet."""
+
     source: str | None = None
-    task: Annotated[Literal["binary", "multiclass", "regression"], Word] = "binary"
-    favorable: Annotated[Literal["positive", "negative"], Word] | None = None
-    classes: dict[Name, Annotated[Literal["favorable", "unfavorable"], Word]] = Field({}, max_length=100)
+    task: Annotated[Literal["binary", "multiclass", "regression"], IgnoreCase] = "binary"
+    favorable: Annotated[Literal["positive", "negative"], IgnoreCase] | None = None
+    classes: dict[Name, Annotated[Literal["favorable", "unfavorable"], IgnoreCase]] = Field({}, max_length=100)
     predictions: Predictions
     outcomes: Outcomes | None = None
     attributes: Attributes = Field(min_length=1, max_length=30)
-    intersections: Many[Many[str]] = Field((), max_length=30)
+    intersections: OneOrMany[OneOrMany[str]] = Field((), max_length=30)
     split_by: ColumnOrSql | None = None
     control: ColumnOrSql | None = None
     features: Features = Field({}, max_length=100)
     baseline: Baseline | None = None
-    windows: Many[WindowLength] = Field(
+    windows: OneOrMany[WindowLength] = Field(
         (NamedDuration("1d", DAY), NamedDuration("7d", 7 * DAY), NamedDuration("30d", 30 * DAY)),
         min_length=1,
         max_length=10,
@@ -85,39 +88,48 @@ class Model(ConfigSection):
     min_group_size: int = Field(30, ge=1)
     max_groups: int = Field(100, ge=1, le=1000)
     max_segments: int = Field(100, ge=1, le=1000)
-    export: Many[Annotated[str, Word]] = ()
-    rules: Many[RuleConfig] | None = Field(None, max_length=100)
+    export: OneOrMany[Annotated[str, IgnoreCase]] = ()
+    rules: OneOrMany[RuleConfig] | None = Field(None, max_length=100)
     retrain: Retrain | None = None
 
     @property
     def groupings(self) -> dict[str, tuple[str, ...]]:
-        """Each attribute and intersection, with the attributes that it is made of."""
-        return {name: (name,) for name in self.attributes} | {" & ".join(p): p for p in self.intersections}
+        """The name of each attribute and intersection, with the attributes that it is made of."""
+        attributes = {name: (name,) for name in self.attributes}
+        intersections = {" & ".join(parts): parts for parts in self.intersections}
+        return attributes | intersections
 
     @property
     def longest(self) -> NamedDuration:
+        """The longest window."""
         return self.windows[-1]
 
     @property
     def matures_after(self) -> int:
+        """The seconds until a prediction's outcome is normally known, or 0 without outcomes."""
         return self.outcomes.matures_after if self.outcomes else 0
 
     @property
     def retention(self) -> int:
+        """The seconds of history that the windows need: the longest window plus `matures_after`."""
         return self.longest.seconds + self.matures_after
 
     def bucket_width(self, *, dates: bool = False) -> int:
-        """The configured bucket, or 1d for dates, or 1h where the windows allow."""
-        if self.bucket or dates:
-            return self.bucket or DAY
-        if self.retention > MAX_BUCKETS * HOUR:
+        """Returns the width of a bucket in seconds. `dates` says that the time column holds only dates.
+
+        Unless `bucket` is configured, it is a day for dates, or where hours would make too many buckets. Otherwise it
+        is the longest of an hour, a minute and a second that fits in the shortest window.
+        """
+        if self.bucket:
+            return self.bucket
+        if dates or self.retention > MAX_BUCKETS * HOUR:
             return DAY
         return next(width for width in (HOUR, MINUTE, 1) if width <= self.windows[0].seconds)
 
     @field_validator("intersections", mode="before")
     @classmethod
-    def _nested(cls, value: object) -> object:
-        """[race, sex] and "race & sex" can only mean [[race, sex]]."""
+    def _nest_intersections(cls, value: object) -> object:
+        """Reads the short forms [race, sex] and "race & sex", which can only mean [[race, sex]]."""
         items = value if isinstance(value, list) else [value]
         if items and all(isinstance(item, str) and " & " not in item for item in items):
             return [items]
@@ -125,7 +137,7 @@ class Model(ConfigSection):
 
     @field_validator("windows")
     @classmethod
-    def _rising(cls, windows: tuple[NamedDuration, ...]) -> tuple[NamedDuration, ...]:
+    def _sort_windows(cls, windows: tuple[NamedDuration, ...]) -> tuple[NamedDuration, ...]:
         if len({window.seconds for window in windows}) < len(windows):
             raise ValueError("two windows have the same length")
         return tuple(sorted(windows, key=lambda window: window.seconds))
@@ -139,7 +151,7 @@ class Model(ConfigSection):
         return text
 
     @model_validator(mode="after")
-    def _intersections_exist(self) -> Self:
+    def _check_intersections(self) -> Self:
         for parts in self.intersections:
             if len(set(parts)) != len(parts) or len(parts) < 2:
                 raise KeyedError("intersections", "each needs two or more different attributes: [[race, sex]]")
@@ -151,7 +163,7 @@ class Model(ConfigSection):
         return self
 
     @model_validator(mode="after")
-    def _times_fit(self) -> Self:
+    def _check_durations(self) -> Self:
         width = self.bucket_width()
         if width > self.windows[0].seconds:
             raise KeyedError("bucket", f"is longer than the window {self.windows[0].name}; shorten it")
@@ -166,7 +178,8 @@ class Model(ConfigSection):
         return self
 
     @model_validator(mode="after")
-    def _fits_task(self) -> Self:
+    def _check_task(self) -> Self:
+        """Checks that the keys which the model's task needs are given, and that no others are."""
         if self.favorable is None and self.task != "multiclass":
             which = "positive" if self.task == "binary" else "higher"
             raise KeyedError(
@@ -174,7 +187,7 @@ class Model(ConfigSection):
                 f"required; write positive if a {which} prediction is good for the person (a loan), "
                 "or negative if it is bad (a fraud flag)",
             )
-        if self.outcomes and self.outcomes.named and self.predictions.id is None:
+        if self.outcomes and self.outcomes.has_table_or_query and self.predictions.id is None:
             raise KeyedError("predictions.id", "required with an outcomes table; give the column it refers to")
         if self.classes and self.task != "multiclass":
             raise KeyedError("classes", "applies only to task: multiclass; here, favorable gives the direction")
@@ -188,6 +201,7 @@ class Model(ConfigSection):
         return self
 
     def _refuse_binary_keys(self) -> None:
+        """Raises an error for the first key that is given although it needs yes/no predictions."""
         predictions, outcomes = self.predictions, self.outcomes
         given: dict[str, object] = {
             "control": self.control,
@@ -210,6 +224,7 @@ class Model(ConfigSection):
 
 
 def measures_of(model: Model) -> tuple[Measure, ...]:
+    """Returns the sums that are kept for each cell of the counts, starting with the number of rows."""
     measures = [Measure.ROWS]
     if model.predictions.sample_rate:
         measures += [Measure.WEIGHT, Measure.WEIGHT_2]
@@ -223,24 +238,27 @@ def measures_of(model: Model) -> tuple[Measure, ...]:
 
 
 def aggregations_of(model: Model) -> tuple[Aggregation, ...]:
-    """The tallies that are kept by bucket."""
-    given = {
-        AggregationKind.OUTCOMES: True,
-        AggregationKind.DECISIONS: model.predictions.decision,
-        AggregationKind.VERSIONS: model.predictions.version,
-        AggregationKind.STRATA: model.control,
-    }
-    overall = [TOTAL, Aggregation(AggregationKind.DECISIONS)] if model.predictions.decision else [TOTAL]
-    return (
-        *overall,
-        *(Aggregation(kind, name) for kind, value in given.items() if value for name in model.groupings),
-        *(Aggregation(AggregationKind.NON_ANSWERS, name) for name in model.attributes),
-    )
+    """Returns the aggregations that are counted by bucket: the overall ones, and then those of each attribute."""
+    aggregations = [TOTAL]
+    kinds = [AggregationKind.OUTCOMES]
+    if model.predictions.decision:
+        aggregations.append(Aggregation(AggregationKind.DECISIONS))
+        kinds.append(AggregationKind.DECISIONS)
+    if model.predictions.version:
+        kinds.append(AggregationKind.VERSIONS)
+    if model.control:
+        kinds.append(AggregationKind.STRATA)
+    aggregations += [Aggregation(kind, name) for kind in kinds for name in model.groupings]
+    aggregations += [Aggregation(AggregationKind.NON_ANSWERS, name) for name in model.attributes]
+    return tuple(aggregations)
 
 
 def fingerprint(model: Model, *also: object) -> str:
-    """Changes with whatever changes the meaning of a model's numbers, and not with the order of its keys."""
-    meaning = model.model_dump(
+    """Returns a digest of the settings that decide what a model's numbers mean, and of the values in `also`.
+
+    The order of the keys in the config does not affect it.
+    """
+    settings = model.model_dump(
         include={
             "task": True,
             "favorable": True,
@@ -255,5 +273,5 @@ def fingerprint(model: Model, *also: object) -> str:
         exclude_defaults=True,
         warnings=False,
     )
-    meaning["intersections"] = sorted(model.intersections)
-    return hashlib.sha256(json.dumps([meaning, *also], sort_keys=True).encode()).hexdigest()
+    settings["intersections"] = sorted(model.intersections)
+    return hashlib.sha256(json.dumps([settings, *also], sort_keys=True).encode()).hexdigest()

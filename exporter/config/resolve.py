@@ -1,6 +1,6 @@
-"""From a model's config to what the pure statistics need, with the checks that need the catalogue.
+"""Resolves a model's config into what the statistics need: its spec, its rules and its retraining targets.
 
-The rules that retraining answers to, and what the built-in trainer can do about them.
+The checks that need the metric catalogue are made here, such as whether a rule could ever be judged.
 """
 
 import hashlib
@@ -21,23 +21,26 @@ from exporter.metrics.guards import RowsRead
 from exporter.metrics.metric_kinds import Comparison, Count, GroupMetric, Metric
 from exporter.metrics.spec import AttributeSpec, ModelSpec, Requirement
 
-# Whether the rate to even out is that among people whose outcome was favorable, and not among everyone.
+# The metrics that the built-in trainer can tune weights for. The value is true where the rate to even out is that
+# among people whose outcome was favorable, and false where it is that among everyone.
 TUNABLE = {
     "disparate_impact": False,
     "unfavorable_rate_ratio": False,
     "demographic_parity_gap": False,
     "equal_opportunity_gap": True,
 }
-_ELSEWHERE = "use command or webhook"
+_USE_HANDOFF = "use command or webhook"
 
 
 @dataclass(frozen=True)
 class ResolvedModel:
+    """A model's config together with the spec and the rules that follow from it."""
+
     name: str
     model: Model
     spec: ModelSpec
     rules: tuple[Rule, ...]
-    targets: tuple[Rule, ...] = ()  # those that retraining answers to
+    targets: tuple[Rule, ...] = ()  # the rules that retraining answers to
 
 
 def resolve_models(config: Config) -> dict[str, ResolvedModel]:
@@ -45,12 +48,51 @@ def resolve_models(config: Config) -> dict[str, ResolvedModel]:
 
 
 def resolve_model(name: str, model: Model) -> ResolvedModel:
+    """Returns the resolved model. Raises a `ConfigError` for a metric, rule or `retrain` section that cannot work."""
     configured = model.rules if model.rules is not None else _default_rules(model)
+    spec = _model_spec(name, model, configured)
+    for metric in model.export:
+        _find_metric(f"models.{name}.export", metric, spec)
+    rules: list[Rule] = []
+    for index, rule_config in enumerate(configured):
+        key = f"models.{name}.rules.{index}"
+        rule = _resolve_rule(key, rule_config, model, spec)
+        if any(_overlap(rule, earlier) for earlier in rules):
+            raise ConfigError(
+                f"{key}: a second rule on {rule.metric} for the same window and attribute; "
+                "give min and max in one rule, or another window"
+            )
+        rules.append(rule)
+    return ResolvedModel(name, model, spec, tuple(rules), _retraining_targets(name, model, rules))
+
+
+def _default_rules(model: Model) -> list[RuleConfig]:
+    """Returns the rules of a model that configures none. A regression gets none: its limits are in its own units."""
+    outcomes_always_observed = model.outcomes is not None and model.outcomes.observed_when != "favorable"
+    rules = []
+    if model.task == "binary":
+        rules.append(RuleConfig(metric="disparate_impact", min=0.8))
+        if model.favorable == "negative":
+            rules.append(RuleConfig(metric="unfavorable_rate_ratio", max=1.25))
+        if outcomes_always_observed:
+            rules.append(RuleConfig(metric="equal_opportunity_gap", max=0.1))
+    if model.task != "regression" and outcomes_always_observed:
+        rules.append(RuleConfig(metric="accuracy_gap", max=0.1))
+    return rules
+
+
+def _overlap(rule: Rule, other: Rule) -> bool:
+    """Returns whether two rules limit the same metric, window and class for some attribute."""
+    same_subject = (rule.metric, rule.window, rule.class_) == (other.metric, other.window, other.class_)
+    return same_subject and not set(rule.attributes).isdisjoint(other.attributes)
+
+
+def _model_spec(name: str, model: Model, rules: Sequence[RuleConfig]) -> ModelSpec:
     outcomes = model.outcomes
-    spec = ModelSpec(
+    return ModelSpec(
         model=name,
-        attributes=tuple(_attribute(model, *grouping) for grouping in model.groupings.items()),
-        provides=_provides(model),
+        attributes=tuple(_attribute_spec(model, attribute, parts) for attribute, parts in model.groupings.items()),
+        provides=_requirements_met(model),
         windows=dict(model.windows),
         measures=measures_of(model),
         positive_is_favorable=model.favorable != "negative",
@@ -60,40 +102,31 @@ def resolve_model(name: str, model: Model) -> ResolvedModel:
         representative=bool(outcomes and outcomes.representative),
         min_group_size=model.min_group_size,
         features=tuple(model.features),
-        requested=frozenset(model.export).union(rule.metric for rule in configured),
+        requested=frozenset(model.export).union(rule.metric for rule in rules),
         class_is_favorable={name: direction == "favorable" for name, direction in model.classes.items()},
-        ruled_classes=frozenset(rule.class_ for rule in configured if rule.class_),
+        ruled_classes=frozenset(rule.class_ for rule in rules if rule.class_),
     )
-    for metric in model.export:
-        _metric(f"models.{name}.export", metric, spec)
-    rules: list[Rule] = []
-    for index, written in enumerate(configured):
-        key = f"models.{name}.rules.{index}"
-        rule = _rule(key, written, model, spec)
-        for other in rules:
-            same = (other.metric, other.window, other.class_) == (rule.metric, rule.window, rule.class_)
-            if same and set(other.attributes) & set(rule.attributes):
-                raise ConfigError(
-                    f"{key}: a second rule on {rule.metric} for the same window and attribute; "
-                    "give min and max in one rule, or another window"
-                )
-        rules.append(rule)
-    return ResolvedModel(name, model, spec, tuple(rules), target_rules(name, model, rules))
 
 
-def _attribute(model: Model, name: str, parts: tuple[str, ...]) -> AttributeSpec:
-    """An intersection has a reference when each of its parts has one."""
-    options = [model.attributes[part] for part in parts]
-    references = [option.configured_group(option.reference) for option in options if option.reference]
-    population: dict[str, float] = {}
-    for value, share in options[0].population.items() if len(parts) == 1 else ():
-        group = options[0].configured_group(value)
-        population[group] = population.get(group, 0) + share
+def _attribute_spec(model: Model, name: str, parts: tuple[str, ...]) -> AttributeSpec:
+    """Returns the spec of an attribute, or of the intersection of the attributes in `parts`.
+
+    An intersection has a reference group when each of its parts has one. It never has population shares.
+    """
+    attributes = [model.attributes[part] for part in parts]
+    references = [attribute.configured_group(attribute.reference) for attribute in attributes if attribute.reference]
     reference = intersect(references) if len(references) == len(parts) else None
-    return AttributeSpec(name, reference, population, frozenset[str]().union(*(option.named for option in options)))
+    population: dict[str, float] = {}
+    if len(parts) == 1:
+        for value, share in attributes[0].population.items():
+            group = attributes[0].configured_group(value)
+            population[group] = population.get(group, 0) + share
+    configured_names = frozenset(value for attribute in attributes for value in attribute.configured_names)
+    return AttributeSpec(name, reference, population, configured_names)
 
 
-def _provides(model: Model) -> frozenset[Requirement]:
+def _requirements_met(model: Model) -> frozenset[Requirement]:
+    """Returns those of the metrics' requirements that this model's config meets."""
     given = {
         Requirement.BINARY: model.task == "binary",
         Requirement.CLASSES: model.task != "regression",
@@ -111,62 +144,54 @@ def _provides(model: Model) -> frozenset[Requirement]:
     return frozenset(need for need, value in given.items() if value)
 
 
-def _default_rules(model: Model) -> list[RuleConfig]:
-    """A regression has none, since its limits are in its own units."""
-    binary = model.task == "binary"
-    observed = model.outcomes is not None and model.outcomes.observed_when != "favorable"
-    defaults = (
-        (binary, RuleConfig(metric="disparate_impact", min=0.8)),
-        (binary and model.favorable == "negative", RuleConfig(metric="unfavorable_rate_ratio", max=1.25)),
-        (binary and observed, RuleConfig(metric="equal_opportunity_gap", max=0.1)),
-        (model.task != "regression" and observed, RuleConfig(metric="accuracy_gap", max=0.1)),
-    )
-    return [rule for applies, rule in defaults if applies]
-
-
-def _metric(key: str, name: str, spec: ModelSpec) -> Metric:
+def _find_metric(key: str, name: str, spec: ModelSpec) -> Metric:
+    """Returns the catalogue's metric of that name, or raises an error under `key` if this model cannot have it."""
     if name not in CATALOGUE:
         raise ConfigError(f'{key}: no metric "{name}"; {suggest(name, CATALOGUE)}')
+    # A multiclass model has the binary metrics too, for one class against the rest.
     provides = spec.provides | {Requirement.BINARY} if spec.multiclass else spec.provides
     if lacking := [need.value for need in CATALOGUE[name].needs if need not in provides]:
         raise ConfigError(f"{key}: {name} needs {' and '.join(lacking)}, which this model lacks")
     return CATALOGUE[name]
 
 
-def _rule(key: str, written: RuleConfig, model: Model, spec: ModelSpec) -> Rule:
-    metric = _metric(f"{key}.metric", written.metric, spec)
-    _check_limits(key, written, metric, spec)
-    if written.class_ is None and spec.multiclass and Requirement.BINARY in metric.needs:
+def _resolve_rule(key: str, rule: RuleConfig, model: Model, spec: ModelSpec) -> Rule:
+    """Returns the rule with its default window and attributes filled in, after checking it against the model."""
+    metric = _find_metric(f"{key}.metric", rule.metric, spec)
+    _check_limits(key, rule, metric, spec)
+    needs_class = spec.multiclass and Requirement.BINARY in metric.needs
+    if rule.class_ is None and needs_class:
         raise ConfigError(f"{key}.class: required; {metric.name} compares one class against the rest")
-    if written.class_ is not None and not (spec.multiclass and Requirement.BINARY in metric.needs):
+    if rule.class_ is not None and not needs_class:
         raise ConfigError(f"{key}.class: applies only to yes/no metrics of a model with task: multiclass")
-    names = {window.seconds: window.name for window in model.windows}
-    window = written.window or model.longest
-    if window.seconds not in names:
+    window_names = {window.seconds: window.name for window in model.windows}
+    window = rule.window or model.longest
+    if window.seconds not in window_names:
         raise ConfigError(
             f"{key}.window: {window.name} is not among the windows; add it, or {suggest('', spec.windows)}"
         )
-    choices = [a.name for a in spec.attributes if a.population or Requirement.POPULATION not in metric.needs]
-    for attribute in written.attributes or ():
+    needs_population = Requirement.POPULATION in metric.needs
+    choices = [attribute.name for attribute in spec.attributes if attribute.population or not needs_population]
+    for attribute in rule.attributes or ():
         if attribute not in choices:
             raise ConfigError(f'{key}.attributes: {metric.name} has no "{attribute}"; {suggest(attribute, choices)}')
     if metric.name == "population_shift" and spec.features:
-        choices.append("")
-    attributes = tuple(dict.fromkeys(written.attributes or choices))
+        choices.append("")  # the shift of a feature belongs to no attribute
+    attributes = tuple(dict.fromkeys(rule.attributes or choices))
     return Rule(
         metric=metric.name,
-        window=names[window.seconds],
+        window=window_names[window.seconds],
         attributes=attributes,
-        min=written.min,
-        max=written.max,
-        class_=written.class_ or "",
-        confirm=written.confirm,
-        definitions=tuple(_definition(model, metric, attribute, written.class_) for attribute in attributes),
+        min=rule.min,
+        max=rule.max,
+        class_=rule.class_ or "",
+        confirm=rule.confirm,
+        definitions=tuple(_definition_digest(model, metric, attribute, rule.class_) for attribute in attributes),
     )
 
 
-def _definition(model: Model, metric: Metric, attribute: str, class_: str | None) -> str:
-    """A digest of the settings that decide what a metric says about an attribute, and of no others."""
+def _definition_digest(model: Model, metric: Metric, attribute: str, class_: str | None) -> str:
+    """Returns a digest of the settings that decide what a metric says about an attribute, and of no others."""
     predictions = {"table", "query", "where", "time", "timezone", "prediction", "positive", "negative", "sample_rate"}
     if Requirement.SCORE in metric.needs or model.predictions.threshold is not None:
         predictions |= {"score", "threshold"}
@@ -183,19 +208,19 @@ def _definition(model: Model, metric: Metric, attribute: str, class_: str | None
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _check_limits(key: str, written: RuleConfig, metric: Metric, spec: ModelSpec) -> None:
-    """Refuse a rule that could never be judged, or whose answer is the same whatever the data."""
+def _check_limits(key: str, rule: RuleConfig, metric: Metric, spec: ModelSpec) -> None:
+    """Refuses a rule that could never be judged, or whose answer is the same whatever the data."""
     if isinstance(metric, Count):
         raise ConfigError(f"{key}.metric: {metric.name} is a count, not a measure of fairness; alert on its gauge")
-    refused = RowsRead.OUTCOMES_OF_NEGATIVE if spec.positive_is_favorable else RowsRead.OUTCOMES_OF_POSITIVE
+    of_unfavorable = RowsRead.OUTCOMES_OF_NEGATIVE if spec.positive_is_favorable else RowsRead.OUTCOMES_OF_POSITIVE
     unobserved = not spec.observed_always and not spec.representative
-    if unobserved and isinstance(metric, GroupMetric) and metric.reads in (RowsRead.OUTCOMES, refused):
+    if unobserved and isinstance(metric, GroupMetric) and metric.reads in (RowsRead.OUTCOMES, of_unfavorable):
         raise ConfigError(
             f"{key}.metric: {metric.name} needs outcomes of unfavorable predictions, "
             "and observed_when: favorable says that there are none"
         )
     low, high = metric.span
-    for side, limit in (("min", written.min), ("max", written.max)):
+    for side, limit in (("min", rule.min), ("max", rule.max)):
         if limit is not None and not low < limit < high:
             raise ConfigError(
                 f"{key}.{side}: {metric.name} lies between {low:g} and {high:g}, so {limit:g} is no limit; "
@@ -203,9 +228,10 @@ def _check_limits(key: str, written: RuleConfig, metric: Metric, spec: ModelSpec
             )
 
 
-def target_rules(name: str, model: Model, rules: Sequence[Rule]) -> tuple[Rule, ...]:
-    """Every rule on the target's metric. Refuses a `retrain` section that could never work."""
-    if (retrain := model.retrain) is None:
+def _retraining_targets(name: str, model: Model, rules: Sequence[Rule]) -> tuple[Rule, ...]:
+    """Returns every rule on the metric that retraining targets. Refuses a `retrain` section that could never work."""
+    retrain = model.retrain
+    if retrain is None:
         return ()
     key = f"models.{name}.retrain"
     if retrain.features:
@@ -218,36 +244,41 @@ def target_rules(name: str, model: Model, rules: Sequence[Rule]) -> tuple[Rule, 
     metric = retrain.target or rules[0].metric
     targets = tuple(rule for rule in rules if rule.metric == metric)
     if not targets:
-        raise ConfigError(f'{key}.target: no rule on "{metric}"; {suggest(metric, {r.metric: r for r in rules})}')
-    for rule in targets if retrain.features else ():
-        _check_target(f"{key}.target", rule, tuned=retrain.weights.kind == "tuned")
+        ruled_metrics = dict.fromkeys(rule.metric for rule in rules)
+        raise ConfigError(f'{key}.target: no rule on "{metric}"; {suggest(metric, ruled_metrics)}')
+    if retrain.features:
+        for rule in targets:
+            _check_target(f"{key}.target", rule, tuned=retrain.weights.kind == "tuned")
     return targets
 
 
 def _check_trainer(key: str, model: Model, retrain: Retrain) -> None:
+    """Refuses a model that the built-in trainer cannot fit."""
     if model.task != "binary":
-        raise ConfigError(f"{key}: the built-in trainer fits yes/no models, not task: {model.task}; {_ELSEWHERE}")
+        raise ConfigError(f"{key}: the built-in trainer fits yes/no models, not task: {model.task}; {_USE_HANDOFF}")
     if model.split_by:
         raise ConfigError(
-            f"{key}: the built-in trainer fits one model, and split_by judges each segment apart; {_ELSEWHERE}"
+            f"{key}: the built-in trainer fits one model, and split_by judges each segment apart; {_USE_HANDOFF}"
         )
     if model.outcomes is None:
-        raise ConfigError(f"{key}: the built-in trainer needs outcomes to learn from; add them, or {_ELSEWHERE}")
+        raise ConfigError(f"{key}: the built-in trainer needs outcomes to learn from; add them, or {_USE_HANDOFF}")
     label = (retrain.data and retrain.data.label) or model.outcomes.label
     if retrain.data and label is None:
         raise ConfigError(f"{key}.data.label: required, since outcomes names no label")
-    if (retrain.data or not model.outcomes.named) and str(label).lower() in map(str.lower, retrain.features):
+    label_is_beside_features = retrain.data or not model.outcomes.has_table_or_query
+    if label_is_beside_features and str(label).lower() in map(str.lower, retrain.features):
         raise ConfigError(f'{key}.features: "{label}" is the label, which is not known when predicting; remove it')
 
 
 def _check_target(key: str, rule: Rule, *, tuned: bool) -> None:
+    """Refuses a target that the built-in trainer cannot tune weights for, or that the gate cannot judge."""
     metric = CATALOGUE[rule.metric]
     if tuned and rule.metric not in TUNABLE:
         raise ConfigError(
             f"{key}: weights cannot be tuned for {rule.metric}; name a rule on one of {', '.join(TUNABLE)}, "
-            f"write weights: balanced, or {_ELSEWHERE}"
+            f"write weights: balanced, or {_USE_HANDOFF}"
         )
     if not is_gated(rule) or not isinstance(metric, Comparison):
-        raise ConfigError(f"{key}: the gate cannot compare a candidate's groups on {rule.metric}; {_ELSEWHERE}")
+        raise ConfigError(f"{key}: the gate cannot compare a candidate's groups on {rule.metric}; {_USE_HANDOFF}")
     if tuned and any((limit > metric.parity) == (side == "min") for side, limit in rule.limits.items()):
         raise ConfigError(f"{key}: weights are tuned towards parity, which the limit on {rule.metric} rules out")

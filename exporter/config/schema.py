@@ -1,7 +1,4 @@
-"""TLS and basic auth, under the key names of Prometheus's exporter-toolkit.
-
-The top level of the config file.
-"""
+"""The top level of the config file: the daemon's own settings, the sources and the models."""
 
 import re
 from pathlib import Path
@@ -22,6 +19,8 @@ MAX_MODELS = 500
 
 
 class TlsServerConfig(ConfigSection):
+    """The TLS settings of the HTTP server, under the key names of Prometheus's exporter-toolkit."""
+
     cert_file: LocalPath
     key_file: LocalPath
     client_ca_file: LocalPath | None = None
@@ -29,7 +28,7 @@ class TlsServerConfig(ConfigSection):
     min_version: Literal["TLS12", "TLS13"] = "TLS12"
 
     @model_validator(mode="after")
-    def _clients_can_be_verified(self) -> Self:
+    def _check_client_verification(self) -> Self:
         if self.client_ca_file and self.client_auth_type == "NoClientCert":
             raise KeyedError("client_auth_type", "with client_ca_file, write RequireAndVerifyClientCert")
         if not self.client_ca_file and self.client_auth_type != "NoClientCert":
@@ -37,7 +36,7 @@ class TlsServerConfig(ConfigSection):
         return self
 
 
-def _hashed(users: dict[str, SecretStr]) -> dict[str, SecretStr]:
+def _check_password_hashes(users: dict[str, SecretStr]) -> dict[str, SecretStr]:
     for name, hashed in users.items():
         if not name or ":" in name:
             raise ValueError("a user's name must not be empty or hold a colon")
@@ -46,10 +45,13 @@ def _hashed(users: dict[str, SecretStr]) -> dict[str, SecretStr]:
     return users
 
 
-BasicAuthUsers = Annotated[dict[str, SecretStr], AfterValidator(_hashed)]
+# The bcrypt hash of each user's password, as in Prometheus's exporter-toolkit.
+BasicAuthUsers = Annotated[dict[str, SecretStr], AfterValidator(_check_password_hashes)]
 
 
 class Address(NamedTuple):
+    """The host and port on which the daemon listens."""
+
     host: str
     port: int
 
@@ -58,20 +60,28 @@ class Address(NamedTuple):
 
 
 def parse_address(value: object) -> Address:
-    """HOST:PORT. A bare port is on loopback, and :PORT on every interface, as in Prometheus."""
+    """Returns the address written as HOST:PORT.
+
+    A bare port is on loopback, and :PORT is on every interface, as in Prometheus.
+    """
     host, colon, port = str(value).strip().rpartition(":")
     if not port.isdecimal() or int(port) > 65535 or "/" in host:
         raise ValueError("write HOST:PORT, such as 127.0.0.1:19780")
-    return Address(host.strip("[]") or ("0.0.0.0" if colon else "127.0.0.1"), int(port))
+    default_host = "0.0.0.0" if colon else "127.0.0.1"
+    return Address(host.strip("[]") or default_host, int(port))
 
 
 class SourceConfig(ConfigSection):
+    """An entry of `sources`: a database that holds predictions or outcomes."""
+
     url: SecretStr
     password_file: LocalPath | None = None
     timeout: Duration = 5 * MINUTE
 
 
 class Config(ConfigSection):
+    """The whole config file."""
+
     listen: Annotated[Address, PlainValidator(parse_address)] = Address("127.0.0.1", 19780)
     tls_server_config: TlsServerConfig | None = None
     basic_auth_users: BasicAuthUsers = {}
@@ -89,27 +99,31 @@ class Config(ConfigSection):
 
     @property
     def folder(self) -> Path:
-        """What relative paths are relative to."""
+        """The config file's folder, at which relative paths start."""
         return self._folder
 
     def source_of(self, model: str) -> str:
+        """Returns the name of the model's source, which by default is the only one."""
         return self.models[model].source or next(iter(self.sources))
 
     def interval_of(self, model: str) -> int:
+        """Returns the seconds between the model's refreshes."""
         return self.models[model].interval or self.interval
 
     def read_retrain_token(self) -> str | None:
+        """Returns the token that authorises requests to retrain, reading its file if it has one."""
         token = read_token(self.retrain_token_file) if self.retrain_token_file else self.retrain_token
         return token.get_secret_value() if token else None
 
     @model_validator(mode="after")
-    def _one_token(self) -> Self:
+    def _check_one_token(self) -> Self:
         if self.retrain_token and self.retrain_token_file:
             raise KeyedError("retrain_token_file", "give retrain_token or retrain_token_file, not both")
         return self
 
     @model_validator(mode="after")
-    def _sources_exist(self) -> Self:
+    def _check_names(self) -> Self:
+        """Checks the names of the sources and models, and that each model names a source that exists."""
         if any("://" in name for name in self.sources):
             raise KeyedError("sources", "a source has a name, and its URL under the key url")
         for name, model in self.models.items():

@@ -1,6 +1,7 @@
-"""Field types that accept a value in the ways people write it."""
+"""The base class of every config section, and field types that accept a value in the ways people write it."""
 
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Annotated, Any, NamedTuple, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -23,7 +24,7 @@ T = TypeVar("T")
 
 
 class KeyedError(ValueError):
-    """A fault in `key`, which is relative to the section being validated."""
+    """A validation error that names the key at fault, relative to the section being validated."""
 
     def __init__(self, key: str, message: str) -> None:
         super().__init__(message)
@@ -31,7 +32,7 @@ class KeyedError(ValueError):
 
 
 class ConfigSection(BaseModel):
-    """A mapping in the config file. Unknown keys are errors, and a key without a value is as if absent."""
+    """A mapping in the config file. An unknown key is an error, and a key without a value counts as absent."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -43,7 +44,8 @@ class ConfigSection(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, data: Any) -> Any:
+    def _check_keys(cls, data: Any) -> Any:
+        """Returns the keys that have a value. Refuses unknown keys, and booleans where a number is expected."""
         if data is None:
             return {}
         if not isinstance(data, dict):
@@ -58,7 +60,7 @@ class ConfigSection(BaseModel):
 
 
 class Sql(ConfigSection):
-    """An SQL expression, where a column's name would do."""
+    """An SQL expression, written as `{sql: ...}` in place of a column's name."""
 
     sql: str = Field(min_length=1)
 
@@ -70,7 +72,15 @@ class NamedDuration(NamedTuple):
     seconds: int
 
 
-def _column(value: object) -> str | Sql:
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _lower_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _parse_column(value: object) -> str | Sql:
     if isinstance(value, dict) and set(value) == {"sql"} and value["sql"] is not None:
         return Sql(sql=str(value["sql"]))
     if isinstance(value, str | int) and str(value).strip():
@@ -78,59 +88,55 @@ def _column(value: object) -> str | Sql:
     raise ValueError("give a column's name, or {sql: EXPRESSION}")
 
 
-def _scalar(value: object) -> str | int | float:
+def _parse_scalar(value: object) -> str | int | float:
     if isinstance(value, dict | list) or not normalise(value):
         raise ValueError("give one value that is not blank")
     return value if isinstance(value, int | float) else str(value)
 
 
-def _positive(seconds: int) -> int:
+def _require_positive(seconds: int) -> int:
     if seconds < 1:
         raise ValueError("must be 1s at the least")
     return seconds
 
 
-def _length(value: object) -> NamedDuration:
-    seconds = _positive(parse_duration(value))
-    # "30 days" and "30D" label a window as "30d" does, while "24h" stays "24h".
+def _parse_window_length(value: object) -> NamedDuration:
+    """Returns the length with its label: "30 days" and "30D" are both labelled "30d", while "24h" stays "24h"."""
+    seconds = _require_positive(parse_duration(value))
     text = "".join(str(value).lower().split())
-    number = text.rstrip("abcdefghijklmnopqrstuvwxyz")
-    return NamedDuration(text[: len(number) + 1], seconds)
+    without_last_unit = text.rstrip(ascii_lowercase)
+    return NamedDuration(text[: len(without_last_unit) + 1], seconds)
 
 
-def _zone(name: str) -> str:
+def _parse_zone(name: str) -> str:
+    """Returns the IANA name of a time zone, which may be written in any case."""
     try:
         return ZoneInfo(name).key
     except (KeyError, ValueError, OSError):
         zones = sorted(available_timezones())
-        if same := [zone for zone in zones if zone.lower() == name.lower()]:
-            return same[0]
+        for zone in zones:
+            if zone.lower() == name.lower():
+                return zone
         raise ValueError(f'no IANA time zone "{name}"; {suggest(name, zones)}') from None
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
+def _resolve_path(path: Path, info: ValidationInfo) -> Path:
+    """Returns the absolute path. A relative one starts at the config file's folder."""
     try:
         return Path((info.context or {}).get("folder", ".")).absolute() / path.expanduser()
     except RuntimeError:
         raise ValueError("starts with ~, and that home folder is not known; write the whole path") from None
 
 
-def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _word(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-Word = BeforeValidator(_word)
-Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
-ColumnOrSql = Annotated[str | Sql, PlainValidator(_column)]
-Scalar = Annotated[str | int | float, PlainValidator(_scalar)]
-Name = Annotated[str, PlainValidator(lambda value: normalise(_scalar(value)))]
-Delay = Annotated[int, BeforeValidator(parse_duration)]
-Duration = Annotated[Delay, AfterValidator(_positive)]
-WindowLength = Annotated[NamedDuration, PlainValidator(_length)]
-Instant = Annotated[int, BeforeValidator(parse_instant)]
-Zone = Annotated[str, AfterValidator(_zone)]
-LocalPath = Annotated[Path, AfterValidator(_beside_config)]
+OneOrMany = Annotated[tuple[T, ...], BeforeValidator(_as_list)]  # one value may stand for a list of one
+IgnoreCase = BeforeValidator(_lower_case)  # marks a keyword, which is trimmed and lower-cased
+ColumnOrSql = Annotated[str | Sql, PlainValidator(_parse_column)]
+Scalar = Annotated[str | int | float, PlainValidator(_parse_scalar)]
+# The name of a group or class. It is normalised as stored values are, so that the two can be compared.
+Name = Annotated[str, PlainValidator(lambda value: normalise(_parse_scalar(value)))]
+Delay = Annotated[int, BeforeValidator(parse_duration)]  # seconds, 0 or more
+Duration = Annotated[Delay, AfterValidator(_require_positive)]  # seconds, 1 or more
+WindowLength = Annotated[NamedDuration, PlainValidator(_parse_window_length)]
+Instant = Annotated[int, BeforeValidator(parse_instant)]  # seconds since the epoch
+Zone = Annotated[str, AfterValidator(_parse_zone)]
+LocalPath = Annotated[Path, AfterValidator(_resolve_path)]

@@ -98,7 +98,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("form", SAME)
-def test_the_same_config_in_another_form(load, monkeypatch, form):
+def test_the_same_config_in_another_form_gives_the_same_result(load, monkeypatch, form):
     monkeypatch.setenv("SIZE", "50")
     assert load(SAME[form]) == load(PLAIN)
 

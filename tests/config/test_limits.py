@@ -20,7 +20,7 @@ def config(changes):
 
 
 def chain(link):
-    """Each anchor holds the one before it nine times."""
+    """Returns YAML in which each anchor holds the one before it nine times."""
     return "x-0: &a0 {k: v}\n" + "".join(f"x-{n}: &a{n} {link % ', '.join([f'*a{n - 1}'] * 9)}\n" for n in range(1, 40))
 
 
@@ -58,7 +58,7 @@ def refusal(path):
 
 
 @pytest.mark.parametrize("limit", PAST)
-def test_past_a_limit(tmp_path, limit):
+def test_a_config_past_a_limit_is_refused(tmp_path, limit):
     content, words = PAST[limit]
     (tmp_path / "fairness.yaml").write_text(content)
     assert words in refusal(tmp_path / "fairness.yaml")

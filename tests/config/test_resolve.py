@@ -1,3 +1,5 @@
+"""A model gets the rules that apply to it, and a rule that could never work is refused."""
+
 from pathlib import Path
 
 import pytest
@@ -56,5 +58,5 @@ def test_a_rule_that_cannot_work_is_refused(changes, written, message):
         ({"rules": [IMPACT, IMPACT | {"window": "1d"}]}, ["disparate_impact"] * 2),
     ],
 )
-def test_the_rules_that_apply(changes, metrics):
+def test_a_model_gets_the_rules_that_apply_to_it(changes, metrics):
     assert [rule.metric for rule in rules(changes)] == metrics
