@@ -1,1 +1,1 @@
-"""Holds a model's config against its live data, and says what it finds."""
+"""The `check` command, which compares a model's config with its live data and reports what it finds."""

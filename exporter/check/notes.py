@@ -1,4 +1,4 @@
-"""What a check says, and the phrases that its parts share."""
+"""The notes that `check` reports, and functions for wording them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ _MAX_LISTED = 12
 
 
 class NoteLevel(StrEnum):
+    """How serious a note is. Only an error makes `check` fail."""
+
     FACT = "fact"
     WARNING = "warning"
     ERROR = "error"
@@ -17,6 +19,8 @@ class NoteLevel(StrEnum):
 
 @dataclass(frozen=True)
 class Note:
+    """One finding of `check`, in words for the user."""
+
     level: NoteLevel
     text: str
     statement: str = ""  # SQL for the user to run
@@ -34,16 +38,23 @@ def error(text: str) -> Note:
     return Note(NoteLevel.ERROR, text)
 
 
-def listed(items: Iterable[str], last: str = "and") -> str:
+def listed(items: Iterable[str], conjunction: str = "and") -> str:
+    """Returns the items as "a, b and c". A long list is cut short, and ends as in "and 5 more"."""
     shown = list(items)
     if len(shown) > _MAX_LISTED:
-        shown[_MAX_LISTED - 1 :] = [f"{len(shown) - _MAX_LISTED + 1:,} more"]
-    return f"{', '.join(shown[:-1])} {last} {shown[-1]}" if len(shown) > 1 else "".join(shown)
+        kept = _MAX_LISTED - 1
+        shown = [*shown[:kept], f"{len(shown) - kept:,} more"]
+    if len(shown) < 2:
+        return "".join(shown)
+    return f"{', '.join(shown[:-1])} {conjunction} {shown[-1]}"
 
 
 def counted(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
+    """Returns the number with its noun, as in "1 row" or "1,200 rows"."""
+    plural = "" if number == 1 else "s"
+    return f"{number:,.0f} {noun}{plural}"
 
 
 def named(column: Column) -> str:
+    """Returns what to call a column in a sentence. An SQL expression has no name of its own."""
     return column.name or "the expression"

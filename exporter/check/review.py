@@ -1,7 +1,4 @@
-"""The whole check of one model, top to bottom.
-
-How a model's config reads its data, in sentences.
-"""
+"""Runs the whole check of one model, and says in sentences how its config reads its data."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,14 +27,14 @@ _YES_NO = {"1": "1/true/yes", "0": "0/false/no"}
 
 
 def review(resolved: ResolvedModel, database: Database, now: int, progress: Progress | None = None) -> Iterator[Note]:
-    """Notes as they are found, so that those before an error still reach the user."""
+    """Yields the notes on one model as they are found, so that those before an error still reach the user."""
     model = resolved.model
     with database.session():
         yield fact(f"Connected to {database.place}.")
     reader = Reader(database, resolved.name, model, cautious=False)
     schema = reader.schema
     table, time = schema.predictions, schema.time
-    yield from describe(schema)
+    yield from _describe_schema(schema)
     if model.retrain:
         verify_features(schema, model.retrain)
     yield from index_advice(schema)  # before the statements that a missing index could time out
@@ -53,117 +50,131 @@ def review(resolved: ResolvedModel, database: Database, now: int, progress: Prog
     if times.oldest is None or times.newest is None:
         yield error(f"{time.column.key}: {named(time.column)} holds no time in the past; name another column")
         return
-    first, last = format_instant(times.oldest)[:10], format_instant(times.newest)[:10]
-    yield fact(f"The predictions run from {first} to {last}.")
-    moment = now
+    first_day, last_day = format_instant(times.oldest)[:10], format_instant(times.newest)[:10]
+    yield fact(f"The predictions run from {first_day} to {last_day}.")
+    as_of = now
     if times.newest < now - model.longest.seconds:
         yield warning(
             f"{time.column.key}: the newest prediction is older than the longest window, {model.longest.name}, so "
-            f'"run" has nothing to export; report on them with "audit --since {first}"'
+            f'"run" has nothing to export; report on them with "audit --since {first_day}"'
         )
-        yield fact(f"What follows is as of {last}.")
-        moment = int(times.newest)
+        yield fact(f"What follows is as of {last_day}.")
+        as_of = int(times.newest)
     elif times.oldest > now - model.retention + reader.width:
         yield fact("They do not yet fill the windows, so more may be judged later than now.")
-    yield from _counted(resolved, reader, moment, now, progress)
+    yield from _review_counts(resolved, reader, as_of, now, progress)
 
 
-def _counted(
-    resolved: ResolvedModel, reader: Reader, moment: int, now: int, progress: Progress | None
+def _review_counts(
+    resolved: ResolvedModel, reader: Reader, as_of: int, now: int, progress: Progress | None
 ) -> Iterator[Note]:
-    """Counts once, between the edges of the windows that end at `moment`."""
+    """Counts the windows that end at `as_of`, and yields the notes on their ids, outcomes, groups and rules.
+
+    The rows are counted once, in the few intervals between the edges of the windows and not bucket by bucket.
+    """
     schema, width = reader.schema, reader.width
-    windows = windows_at(resolved.spec, width, moment)
-    buckets = sorted({bucket for window in windows for bucket in (*window.recent, *window.matured)})
-    start, *cuts, stop = (bucket * width for bucket in buckets)
-    counts = count_between(reader, aggregations_of(resolved.model), [start, *cuts, stop], progress)
+    windows = windows_at(resolved.spec, width, as_of)
+    edges = sorted({bucket for window in windows for bucket in (*window.recent, *window.matured)})
+    edge_times = [bucket * width for bucket in edges]
+    start, stop = edge_times[0], edge_times[-1]
+    counts = count_between(reader, aggregations_of(resolved.model), edge_times, progress)
     labelled = any(cell.labelled for bucket_counts in counts.by_aggregation.values() for cell in bucket_counts.cells)
     yield from id_faults(schema, start, stop)
     yield from outcome_faults(schema, start, now, labelled=labelled)
     verify_lists(schema, counts.by_aggregation, start, stop)
-    feature_counts = count_features(
-        reader, counts, {window.name: window.recent[0] * width for window in windows}, stop, progress
-    )
-    counts = replace(counts, feature_counts=feature_counts)
+    window_starts = {window.name: window.recent[0] * width for window in windows}
+    counts = replace(counts, feature_counts=count_features(reader, counts, window_starts, stop, progress))
     yield from map(error, describe_too_many_values(resolved.name, resolved.model, counts.all_too_many_values))
-    spans = [
-        Window(name, *((buckets.index(first), buckets.index(last)) for first, last in ranges))
-        for name, *ranges in windows
-    ]
-    evaluation = assess(counts, resolved.spec, resolved.rules, spans, moment)
+
+    def in_intervals(span: tuple[int, int]) -> tuple[int, int]:
+        return edges.index(span[0]), edges.index(span[1])
+
+    # Each interval is one bucket of these counts, so the windows are renumbered to match.
+    renumbered = [Window(window.name, in_intervals(window.recent), in_intervals(window.matured)) for window in windows]
+    evaluation = assess(counts, resolved.spec, resolved.rules, renumbered, as_of)
     yield from describe_traffic(resolved, counts, evaluation)
     yield from describe_rules(evaluation)
 
 
-def _text(written: float | str | Sql | None) -> str:
-    return f"({written.sql})" if isinstance(written, Sql) else str(written)
+def _describe_schema(schema: SourceSchema) -> Iterator[Note]:
+    """Yields the facts about how the config reads the predictions and the outcomes."""
+    model, predictions = schema.model, schema.model.predictions
+    where = f" where {predictions.where}" if predictions.where else ""
+    yield fact(f"Predictions are the rows of {schema.predictions.name}{where}.")
+    if schema.time:
+        yield fact(f"Their times are in {named(schema.time.column)}, as {_time_format(schema.time)}.")
+    yield fact(_describe_prediction(schema))
+    if predictions.sample_rate:
+        yield fact("The log is a sample: each row stands for 1 ÷ its sample_rate predictions.")
+    if model.outcomes:
+        yield from map(fact, _describe_outcomes(schema, model.outcomes))
+    else:
+        yield fact("There are no outcomes, so only metrics of the predictions themselves are computed.")
 
 
-def _any_of(names: frozenset[str]) -> str:
-    return listed((_YES_NO.get(name, f'"{name}"') for name in sorted(names)), "or")
+def _describe_prediction(schema: SourceSchema) -> str:
+    """Returns the sentences that say what a prediction is, and whether it is good for the person."""
+    model, predictions = schema.model, schema.model.predictions
+    column = _as_written(predictions.prediction)
+    good_or_bad = "good" if model.favorable == "positive" else "bad"
+    if model.task == "multiclass":
+        return f"Each value of {column} is a class."
+    if model.task == "regression":
+        return f"A prediction is the number in {column}. A higher one is {good_or_bad} for the person."
+    if predictions.prediction is None:
+        condition = f"{_as_written(predictions.score)} is at least {_as_written(predictions.threshold)}"
+    else:
+        positive, negative = map(_any_of, predictions.lists)
+        condition = f"{column} is {positive}, and negative when it is {negative}"
+    return f"A prediction is positive when {condition}. A positive one is {good_or_bad} for the person."
 
 
-def _form(time: TimeColumn) -> str:
+def _describe_outcomes(schema: SourceSchema, outcomes: Outcomes) -> Iterator[str]:
+    """Yields the sentences that say where the outcomes are, what they mean and when they count."""
+    label = _as_written(outcomes.label)
+    if schema.outcomes:
+        outcome_id, prediction_id = _as_written(outcomes.id), _as_written(schema.model.predictions.id)
+        yield f"Outcomes are the rows of {schema.outcomes.name}, whose {outcome_id} is a prediction's {prediction_id}."
+    if schema.model.task != "binary":
+        yield f"The true value is in {label}."
+    elif outcomes.label is None:
+        present = "unfavorable" if outcomes.absent_means == "favorable" else "favorable"
+        yield f"Any such row means that the person merited the {present} prediction."
+    else:
+        for side, names in zip(("favorable", "unfavorable"), outcomes.lists, strict=True):
+            if names:
+                yield f"A person merited the {side} prediction when {label} is {_any_of(names)}."
+    if outcomes.absent_means != "unknown":
+        yield f"Without an outcome, the person merited the {outcomes.absent_means} prediction."
+    if outcomes.observed_when == "favorable":
+        left_out = "" if outcomes.representative else ", so accuracy and whatever else needs both kinds is left out"
+        yield f"Only favorable predictions get an outcome{left_out}."
+    if outcomes.matures_after:
+        yield f"Metrics that need outcomes wait {format_duration(outcomes.matures_after)} after a prediction."
+    if schema.inserted_at:
+        column, time_format = named(schema.inserted_at.column), _time_format(schema.inserted_at)
+        use = "too coarse to find new outcomes by" if schema.inserted_at.dates else "which finds new outcomes"
+        yield f"The latest outcome wins, by {column} ({time_format}), {use}."
+
+
+def _as_written(setting: float | str | Sql | None) -> str:
+    """Returns a column's name or a number as the config gives it, or an SQL expression in brackets."""
+    return f"({setting.sql})" if isinstance(setting, Sql) else str(setting)
+
+
+def _any_of(values: frozenset[str]) -> str:
+    """Returns the values as alternatives, as in `"approve" or 1/true/yes`."""
+    return listed((_YES_NO.get(value, f'"{value}"') for value in sorted(values)), "or")
+
+
+def _time_format(time: TimeColumn) -> str:
+    """Returns a phrase for how a column's times are stored and read."""
     if time.scale:
         return f"epoch {EPOCH_UNITS[time.scale]}"
     if time.dates:
         return "dates, taken as UTC days"
     if time.iso_text:
         return f"ISO 8601 text, taken as {time.zone} where it has no offset"
-    return "timestamps with a zone" if time.column.type is ColumnType.INSTANT else f"timestamps, taken as {time.zone}"
-
-
-def describe(schema: SourceSchema) -> Iterator[Note]:
-    model, written = schema.model, schema.model.predictions
-    where = f" where {written.where}" if written.where else ""
-    yield fact(f"Predictions are the rows of {schema.predictions.name}{where}.")
-    if schema.time:
-        yield fact(f"Their times are in {named(schema.time.column)}, as {_form(schema.time)}.")
-    yield fact(_prediction(schema))
-    if written.sample_rate:
-        yield fact("The log is a sample: each row stands for 1 ÷ its sample_rate predictions.")
-    if model.outcomes:
-        yield from map(fact, _outcomes(schema, model.outcomes))
-    else:
-        yield fact("There are no outcomes, so only metrics of the predictions themselves are computed.")
-
-
-def _prediction(schema: SourceSchema) -> str:
-    model, written = schema.model, schema.model.predictions
-    column, good = _text(written.prediction), "good" if model.favorable == "positive" else "bad"
-    if model.task == "multiclass":
-        return f"Each value of {column} is a class."
-    if model.task == "regression":
-        return f"A prediction is the number in {column}. A higher one is {good} for the person."
-    if written.prediction is None:
-        rule = f"{_text(written.score)} is at least {_text(written.threshold)}"
-    else:
-        positive, negative = map(_any_of, written.lists)
-        rule = f"{column} is {positive}, and negative when it is {negative}"
-    return f"A prediction is positive when {rule}. A positive one is {good} for the person."
-
-
-def _outcomes(schema: SourceSchema, written: Outcomes) -> Iterator[str]:
-    label = _text(written.label)
-    if schema.outcomes:
-        key = _text(schema.model.predictions.id)
-        yield f"Outcomes are the rows of {schema.outcomes.name}, whose {_text(written.id)} is a prediction's {key}."
-    if schema.model.task != "binary":
-        yield f"The true value is in {label}."
-    elif written.label is None:
-        present = "unfavorable" if written.absent_means == "favorable" else "favorable"
-        yield f"Any such row means that the person merited the {present} prediction."
-    else:
-        for side, names in zip(("favorable", "unfavorable"), written.lists, strict=True):
-            if names:
-                yield f"A person merited the {side} prediction when {label} is {_any_of(names)}."
-    if written.absent_means != "unknown":
-        yield f"Without an outcome, the person merited the {written.absent_means} prediction."
-    if written.observed_when == "favorable":
-        absent = "" if written.representative else ", so accuracy and whatever else needs both kinds is left out"
-        yield f"Only favorable predictions get an outcome{absent}."
-    if written.matures_after:
-        yield f"Metrics that need outcomes wait {format_duration(written.matures_after)} after a prediction."
-    if schema.inserted_at:
-        use = "too coarse to find new outcomes by" if schema.inserted_at.dates else "which finds new outcomes"
-        yield f"The latest outcome wins, by {named(schema.inserted_at.column)} ({_form(schema.inserted_at)}), {use}."
+    if time.column.type is ColumnType.INSTANT:
+        return "timestamps with a zone"
+    return f"timestamps, taken as {time.zone}"

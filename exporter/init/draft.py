@@ -1,4 +1,4 @@
-"""The whole starter config."""
+"""Drafts a whole config from the guesses about a table of predictions and, optionally, a table of outcomes."""
 
 import re
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ from exporter.core.errors import ConfigError, ExporterError
 from exporter.init.column_guesses import (
     attribute_entries,
     find_join,
-    find_segments,
-    find_version,
+    find_segment_column,
+    find_version_column,
     id_columns,
     time_columns,
     time_entries,
@@ -26,11 +26,11 @@ from exporter.init.label_guesses import (
     favorable_entry,
     find_label,
     guess_prediction,
-    observed_entry,
-    outcomes_apart,
-    outcomes_beside,
+    observed_when_entry,
+    outcomes_in_own_table,
+    outcomes_in_same_table,
 )
-from exporter.init.yaml_entries import ConfigEntry, Verbatim, document, guesses
+from exporter.init.yaml_entries import ConfigEntry, Verbatim, as_document, guessed_keys
 from exporter.source.connection import Database
 from exporter.source.schema.inspection import (
     ColumnContents,
@@ -47,107 +47,121 @@ _HEADER = """\
 # Lines marked CONFIRM are guesses at what only you can know. Correct each and delete its mark,
 # then run "fairness-exporter check". Every key is described in docs/configuration.md.
 """
-_THIN = 1000  # predictions of one segment in 30 days, below which the default windows can judge little
+_MIN_MONTHLY_ROWS = 1000  # with fewer predictions in a segment in 30 days, the default windows can judge little
 
 
 def draft(
     url: str, table: str, outcomes_table: str | None, password_file: Path | None, folder: Path, now: int
 ) -> tuple[str, list[str]]:
-    """The YAML, and what is left for the user to do."""
+    """Returns the YAML of a first config, and the steps that are left for the user."""
     source = SourceConfig(url=SecretStr(url), password_file=password_file)
     with closing(Database("", source, folder)) as database:
-        predictions = _open(database, "--table", table)
-        model = _model(
-            predictions, _open(database, "--outcomes-table", outcomes_table) if outcomes_table else None, now
-        )
-    safe, variables = with_variables(url, has_password_file=password_file is not None)
-    login = [
-        ConfigEntry("url", Verbatim(safe)),
-        *([ConfigEntry("password_file", str(password_file))] if password_file else []),
-    ]
-    name = _model_name(predictions)
-    top = [
+        predictions = _open_table(database, "--table", table)
+        outcomes = _open_table(database, "--outcomes-table", outcomes_table) if outcomes_table else None
+        model = _model_entries(predictions, outcomes, now)
+    safe_url, variables = with_variables(url, has_password_file=password_file is not None)
+    login = [ConfigEntry("url", Verbatim(safe_url))]
+    if password_file:
+        login.append(ConfigEntry("password_file", str(password_file)))
+    sections = [
         ConfigEntry("sources", (ConfigEntry("main", tuple(login)),)),
-        ConfigEntry("models", (ConfigEntry(name, tuple(model)),)),
+        ConfigEntry("models", (ConfigEntry(_model_name(predictions), tuple(model)),)),
     ]
     steps = [f"The URL's secret was left out: set {variable} in the environment." for variable in variables]
-    steps.append(f'Confirm these guesses, then run "fairness-exporter check": {", ".join(guesses(model))}.')
-    return _HEADER + "".join(f"{line}\n" for entry in top for line in entry.lines()), steps
+    steps.append(f'Confirm these guesses, then run "fairness-exporter check": {", ".join(guessed_keys(model))}.')
+    return _HEADER + "".join(f"{line}\n" for section in sections for line in section.lines()), steps
 
 
 def _model_name(table: Table) -> str:
-    """After the table or the file, or for `exports/*.parquet` the folder."""
+    """Returns a name for the model: that of the table or file, or of the folder for `exports/*.parquet`."""
     stems = table.parts or [part.partition(".")[0] for part in Path(table.name).parts]
     names = (re.sub(r"\W+", "_", stem).strip("_").lower()[:60] for stem in reversed(stems))
     return next(filter(None, names), "model")
 
 
-def _open(database: Database, option: str, name: str) -> Table:
+def _open_table(database: Database, option: str, name: str) -> Table:
+    """Returns the table. An error names the command-line `option`, since there is no config key to name yet."""
     try:
         return Table(database, option, Relation(table=name))
     except ExporterError as error:
         raise type(error)(str(error).replace(f"{option}.table:", f"{option}:")) from None
 
 
-def _model(table: Table, outcomes_table: Table | None, now: int) -> list[ConfigEntry]:
+def _model_entries(table: Table, outcomes_table: Table | None, now: int) -> list[ConfigEntry]:
+    """Returns the entries of the model's section, in the order in which they are written."""
     columns = contents_of(table)
-    times, keys, prediction = time_columns(columns), id_columns(columns), guess_prediction(columns)
-    rest = [column for column in columns if column not in (*times, *keys, *prediction.columns)]
+    times = time_columns(columns)
+    ids = id_columns(columns)
+    prediction = guess_prediction(columns)
+    unused = [column for column in columns if column not in (*times, *ids, *prediction.columns)]
     label = None
     if outcomes_table:
-        theirs = contents_of(outcomes_table)
-        join = find_join(keys, theirs)
-        keys = [join.key] if join else keys
-        outcomes = outcomes_apart(outcomes_table, theirs, join, prediction.lean)
+        outcome_columns = contents_of(outcomes_table)
+        join = find_join(ids, outcome_columns)
+        if join:
+            ids = [join.prediction_id]
+        outcomes = outcomes_in_own_table(outcomes_table, outcome_columns, join, prediction.polarity)
     else:
-        label = find_label(rest, own_table=False)
-        outcomes = outcomes_beside(label, prediction.lean)
-    segments, version = find_segments(rest), find_version(rest)
-    stored = [
-        ConfigEntry("table", table.name),
-        *(ConfigEntry("id", key.name) for key in keys[:1]),
-        *time_entries(times),
-    ]
-    stored += [*prediction.entries, *([ConfigEntry("version", version.name)] if version else [])]
-    model = [favorable_entry(prediction.lean), ConfigEntry("predictions", tuple(stored)), outcomes]
-    model += attribute_entries([column for column in rest if column not in (label, segments, version)])
-    if segments:
-        comment = f"compares groups within each of its {segments.distinct} values seen; remove to pool them"
-        model.append(ConfigEntry("split_by", segments.name, comment, guess=True))
-    if not outcomes.off:
-        model[2] = _with_observed(table.database, model, outcomes)
-    return model + _windows(times, segments, now)
+        label = find_label(unused, own_table=False)
+        outcomes = outcomes_in_same_table(label, prediction.polarity)
+    segment = find_segment_column(unused)
+    version = find_version_column(unused)
+
+    predictions = [ConfigEntry("table", table.name)]
+    if ids:
+        predictions.append(ConfigEntry("id", ids[0].name))
+    predictions += [*time_entries(times), *prediction.entries]
+    if version:
+        predictions.append(ConfigEntry("version", version.name))
+    prediction_entries = [favorable_entry(prediction.polarity), ConfigEntry("predictions", tuple(predictions))]
+
+    group_entries = attribute_entries([column for column in unused if column not in (label, segment, version)])
+    if segment:
+        comment = f"compares groups within each of its {segment.distinct} values seen; remove to pool them"
+        group_entries.append(ConfigEntry("split_by", segment.name, comment, guess=True))
+
+    if not outcomes.commented_out:
+        outcomes = _with_observed_when(table.database, outcomes, [*prediction_entries, *group_entries])
+    return [*prediction_entries, outcomes, *group_entries, *_window_entries(times, segment, now)]
 
 
-def _with_observed(database: Database, model: list[ConfigEntry], outcomes: ConfigEntry) -> ConfigEntry:
-    """Reads the draft as the daemon would, to see which predictions get an outcome."""
+def _with_observed_when(database: Database, outcomes: ConfigEntry, other_entries: list[ConfigEntry]) -> ConfigEntry:
+    """Returns the `outcomes` section with `observed_when` added.
+
+    It reads the draft as the daemon would, to see which predictions get an outcome.
+    """
     assert isinstance(outcomes.value, tuple)
     entries = outcomes.value
 
-    def observed(favorable: int, unfavorable: int) -> ConfigEntry:
-        return replace(outcomes, value=(*entries, observed_entry(favorable, unfavorable)))
+    def completed(favorable: int, unfavorable: int) -> ConfigEntry:
+        return replace(outcomes, value=(*entries, observed_when_entry(favorable, unfavorable)))
 
+    provisional = completed(0, 0)
     try:
-        schema = SourceSchema(database, "draft", Model.model_validate(document([*model, observed(0, 0)])))
-    except (ConfigError, ValidationError):  # a column is still a stand-in, or a limit is passed; `check` says which
-        return observed(0, 0)
+        model = Model.model_validate(as_document([*other_entries, provisional]))
+        schema = SourceSchema(database, "draft", model)
+    except (ConfigError, ValidationError):  # a column is still a placeholder, or a limit is passed; `check` says which
+        return provisional
     rows = predictions_with_outcomes(schema)
-    return observed(rows.get(schema.favorable_code, 0), rows.get(1 - schema.favorable_code, 0))
+    return completed(rows.get(schema.favorable_code, 0), rows.get(1 - schema.favorable_code, 0))
 
 
-def _windows(times: Sequence[ColumnContents], segments: ColumnContents | None, now: int) -> list[ConfigEntry]:
-    usual = [ConfigEntry("windows", ["1d", "7d", "30d"], "rules are judged on the longest")]
-    if not times or not (time := times[0].time):
-        return usual
-    table = times[0].table
-    found = summarise_times(table, time, now, now)
-    if found.oldest is None or found.newest is None or found.newest - found.oldest < 30 * DAY:
-        return usual
-    newest = int(found.newest)
+def _window_entries(times: Sequence[ColumnContents], segment: ColumnContents | None, now: int) -> list[ConfigEntry]:
+    """Returns the default windows, or longer ones if the table's last 30 days hold too few predictions for them."""
+    default = [ConfigEntry("windows", ["1d", "7d", "30d"], "rules are judged on the longest")]
+    if not times or not times[0].time:
+        return default
+    table, time = times[0].table, times[0].time
+    summary = summarise_times(table, time, now, now)
+    if summary.oldest is None or summary.newest is None or summary.newest - summary.oldest < 30 * DAY:
+        return default
+    newest = int(summary.newest)
     rows = count_rows(table, time.column.key, time.within(newest - 30 * DAY, newest))
-    if (each := rows / (segments.distinct if segments else 1)) >= _THIN:
-        return usual
-    comment = f"about {each:,.0f} predictions a month{' in each segment' * bool(segments)} need long windows"
+    monthly_rows = rows / segment.distinct if segment else rows
+    if monthly_rows >= _MIN_MONTHLY_ROWS:
+        return default
+    where = " in each segment" if segment else ""
+    comment = f"about {monthly_rows:,.0f} predictions a month{where} need long windows"
     return [
         ConfigEntry("windows", ["90d", "365d"], comment),
         ConfigEntry("bucket", "1d"),

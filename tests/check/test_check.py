@@ -1,3 +1,5 @@
+"""The `check` command describes sound data, and names each fault that is planted in it."""
+
 import json
 import re
 import time

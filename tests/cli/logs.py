@@ -17,12 +17,12 @@ def ago(days):
 
 
 def rows(number=400, days=1):
-    """Groups a and b, half of each predicted positive, and four labels in five right."""
+    """Returns rows for groups a and b. Half of each is predicted positive, and four labels in five agree."""
     return [(i, ago(days), "ab"[i % 2], i // 2 % 2, (i // 2 + (i % 5 == 0)) % 2) for i in range(number)]
 
 
 def run_alone(store, statements):
-    """Outside a transaction, as a database's own shell does."""
+    """Runs the statements outside a transaction, as a database's own shell does."""
     url = parse_url("url", store.url, store.folder)
     with create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect() as connection:
         for statement in statements:

@@ -32,13 +32,13 @@ def refusal(result):
 
 @pytest.fixture
 def closed_port():
-    """Ours, and refusing connections."""
+    """A port that this process holds, and that refuses connections."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
 
 
-def test_a_config_that_does_not_fit_the_data(store, cli):
+def test_a_config_that_does_not_fit_the_data_is_explained(store, cli):
     store.create("predictions", COLUMNS, rows())
     for changes, cause, fix in MISTAKES[:3] if store.engine == "trino" else MISTAKES:  # its statements are slow
         save(store, changes)
@@ -72,7 +72,7 @@ def test_init_names_the_option_of_a_missing_table(store, cli):
     ],
     ids=lambda value: value.partition(":")[0].replace("trino", "coordinator"),
 )
-def test_a_wrong_url(sqlite, cli, closed_port, url, words):
+def test_a_wrong_url_is_explained(sqlite, cli, closed_port, url, words):
     sqlite.url = url.format(port=closed_port)
     save(sqlite)
     for command, key in (("check",), "sources.db"), (("init", sqlite.url, "--table", "t"), "URL"):
@@ -89,7 +89,7 @@ def test_a_number_in_an_address_is_not_taken_for_a_refused_login(sqlite):
 
 
 @pytest.mark.parametrize("store", ["postgres", "mariadb"], indirect=True)
-def test_a_wrong_password(store, cli):
+def test_a_wrong_password_is_explained(store, cli):
     store.url = store.url.replace("-test-password", "-wrong")
     save(store)
     for command in COMMANDS:
@@ -98,7 +98,7 @@ def test_a_wrong_password(store, cli):
         assert message.endswith("check the user, and the password or password_file")
 
 
-def test_files_that_are_not_what_they_are_given_as(cli, tmp_path):
+def test_a_file_of_the_wrong_kind_is_explained(cli, tmp_path):
     for name in ("log.parquet", "log.csv"):
         (tmp_path / name).write_text("id,ts\n1,2\n" * 100)
     assert "duckdb://" in refusal(cli("init", "duckdb:///log.csv", "--table", "log"))
@@ -107,7 +107,7 @@ def test_files_that_are_not_what_they_are_given_as(cli, tmp_path):
     assert "not a database" in refusal(cli("init", "sqlite:///log.csv", "--table", "log"))
 
 
-def test_a_csv_file_with_a_title_above_its_header(sqlite, cli):
+def test_a_csv_file_with_a_title_above_its_header_is_explained(sqlite, cli):
     (sqlite.folder / "log.csv").write_text("Report,,,,\n" + "id,ts,g,pred,label\n" + "1,2026-01-01,a,1,1\n")
     sqlite.url = "duckdb://"
     save(sqlite, {"predictions": {"table": "log.csv"}})
@@ -116,7 +116,7 @@ def test_a_csv_file_with_a_title_above_its_header(sqlite, cli):
     assert cli("check").returncode == 0
 
 
-def test_a_missing_config_or_model(sqlite, cli):
+def test_a_missing_config_or_model_is_explained(sqlite, cli):
     for command in [*COMMANDS, ("run",)]:
         assert 'start one with "fairness-exporter init"' in refusal(cli(*command))
     save(sqlite)

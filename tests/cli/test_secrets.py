@@ -21,7 +21,7 @@ def assert_hidden(*texts):
 
 
 def ways(store, user):
-    """Every way to give the canary as the user's password."""
+    """Returns every way to give the canary as the user's password."""
     url = make_url(store.url)
     scheme, place = url.drivername, f"{url.host}:{url.port}/{url.database}"
     (store.folder / "secret").write_text(CANARY + "\r\n")
@@ -45,7 +45,7 @@ def save(store, sources, changes=None, **top):
 
 @pytest.fixture
 def user(store, monkeypatch):
-    """One whose password is the canary."""
+    """A database user whose password is the canary."""
     monkeypatch.setenv("CANARY", CANARY)
     name = f"reader_{make_url(store.url).database}"
     store.create("predictions", COLUMNS, rows())

@@ -1,3 +1,5 @@
+"""The `init` command drafts a config that loads, and marks each of its guesses."""
+
 import duckdb
 import pytest
 from ruamel.yaml import YAML
@@ -15,7 +17,7 @@ def cycle(*values):
 
 
 def create(store, table, **columns):
-    """Each column is its type and its values."""
+    """Creates a table. Each keyword gives one column as its type and its values."""
     rows = zip(*(values for _, values in columns.values()), strict=True)
     store.create(table, {name: kind for name, (kind, _) in columns.items()}, list(rows))
 
@@ -26,7 +28,10 @@ def base():
 
 @pytest.fixture
 def init(cli, tmp_path, monkeypatch):
-    """The model that `init` writes, and the text. The config must load, and `check` must end with `status`."""
+    """Runs `init`, and returns the model that it drafts and the text of the config.
+
+    The config must load, and `check` must then end with `status`.
+    """
 
     def run(url, *options, table="log", status=0):
         monkeypatch.setenv("DB_PASSWORD", make_url(url).password or "")
