@@ -1,4 +1,7 @@
-"""Every alert, as one PromQL expression that serves both Prometheus and Grafana."""
+"""Defines every alert, with one PromQL expression and one wording that serve both Prometheus and Grafana.
+
+The messages are in the template language that the two share.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,8 +9,10 @@ from typing import Literal
 from exporter.core.values import MISSING
 from exporter.metrics.results import Reason
 
-from .phrases import DURATION, GROUP, JOB, METRIC, NAME, NOW, PERCENT, WHERE, WHO, WHY, if_known
 from .promql import RULE, SUBJECT, any_of, overdue
+
+# Stands for the value of the expression in a message. Prometheus and Grafana each have their own name for it.
+VALUE_PLACEHOLDER = "<value>"
 
 # Replicas differ in every other target label, so they raise one alert. Separate installations do not.
 _INSTALLATION = "cluster, namespace, job"
@@ -16,6 +21,8 @@ _MODEL = f"{_INSTALLATION}, model"
 
 @dataclass(frozen=True)
 class Alert:
+    """An alerting rule. It fires once `expression` has returned a series for as long as `wait`."""
+
     name: str
     severity: Literal["critical", "warning", "info"]
     wait: str
@@ -24,155 +31,283 @@ class Alert:
     description: str
 
 
-def _kept(gauge: str) -> str:
-    """Carried over a restart or a missed scrape, so alerts do not flap."""
+# Pieces of the messages.
+
+
+def _if_label(label: str, text: str) -> str:
+    """Returns a template that shows the text with the label's value for `%`, or nothing if the label is absent."""
+    return "{{ with .Labels." + label + " }}" + text.replace("%", "{{ . }}") + "{{ end }}"
+
+
+def _if_known(text: str) -> str:
+    """Returns a template that shows the text unless the alert's value is NaN, the one value unequal to itself."""
+    return "{{ if eq <value> <value> }}" + text + "{{ end }}"
+
+
+# These use `.Labels` and not `$labels`, because some Grafana versions expand `$` in provisioned annotations.
+_MODEL_NAME = "{{ .Labels.model }}"
+_MODEL_AND_SEGMENT = _MODEL_NAME + _if_label("segment", " (%)")
+_METRIC = _MODEL_AND_SEGMENT + ": {{ .Labels.metric }}"
+_FOR_GROUP = _if_label("attribute", " for %") + _if_label("group", " = %")
+_FOR_WHOM = _FOR_GROUP + _if_label("class", ", class %") + _if_label("feature", ", feature %")
+_JOB = _if_label("job", " (job %)")
+_REASON = " ({{ .Labels.reason }})"
+_CURRENT_VALUE = _if_known('It is {{ printf "%.3g" <value> }} over {{ .Labels.window }}. ')
+_PERCENT = "{{ humanizePercentage <value> }}"
+_DURATION = "{{ humanizeDuration <value> }}"
+
+
+# Pieces of the expressions.
+
+
+def _latest(gauge: str) -> str:
+    """Returns the gauge's last value within five minutes, so that alerts outlast a restart or a missed scrape."""
     return f"last_over_time(fairness_{gauge}[5m])"
 
 
-def _seen(gauge: str, labels: str = "", pick: str = "max") -> str:
-    """The same, with one series for all replicas."""
-    return f"{pick} by ({_MODEL}{labels and ', '}{labels}) ({_kept(gauge)})"
+def _by_model(gauge: str, labels: str = "", pick: str = "max") -> str:
+    """Returns the gauge's latest value by model and by `labels`, so that all replicas give one series."""
+    grouping = f"{_MODEL}, {labels}" if labels else _MODEL
+    return f"{pick} by ({grouping}) ({_latest(gauge)})"
 
 
 def _withheld(labels: str, *reasons: Reason) -> str:
-    return _seen(f"withheld{{reason=~{any_of(reason.label for reason in reasons)}}}", labels)
+    """Returns an expression for what is withheld for any of the `reasons`, by model and by `labels`."""
+    return _by_model(f"withheld{{reason=~{any_of(reason.label for reason in reasons)}}}", labels)
 
 
 def _raised(gauge: str) -> str:
-    return f"{_seen(gauge, SUBJECT)} == 1"
+    """Returns an expression for the rules and groups whose gauge is 1."""
+    return f"{_by_model(gauge, SUBJECT)} == 1"
 
 
 def _with_value(condition: str) -> str:
-    """The metric's value where the condition holds, or NaN while the value is withheld."""
-    return f"{_seen('rule_value', SUBJECT)}\nand ({condition})\nor ({condition}) * NaN"
+    """Returns an expression for the metric's value where the condition holds, or NaN while it is withheld."""
+    return f"{_by_model('rule_value', SUBJECT)}\nand ({condition})\nor ({condition}) * NaN"
 
 
-def _missing_share(end: str) -> str:
-    window = f"{end} by ({_MODEL}) (1, {_seen('window_start_timestamp_seconds', 'window')})"
-    share = _seen(f'group_share{{group="{MISSING}"}}', "segment, attribute, window")
+def _missing_share(length: Literal["shortest", "longest"]) -> str:
+    """Returns an expression for the share of predictions with no group, in the model's shortest or longest window."""
+    pick = "topk" if length == "shortest" else "bottomk"  # the shortest window starts last
+    window = f"{pick} by ({_MODEL}) (1, {_by_model('window_start_timestamp_seconds', 'window')})"
+    share = _by_model(f'group_share{{group="{MISSING}"}}', "segment, attribute, window")
     return f"max without (window) ({share} and on ({_MODEL}, window) {window})"
 
 
 def _newest_job(statuses: str) -> str:
+    """Returns a condition that the newest retraining job reached one of the `statuses` within the last day."""
     jobs = f'retrain_last_job_timestamp_seconds{{status=~"{statuses}"}}'
-    return f"time() - {_seen(jobs, 'status')} < 86400"
+    return f"time() - {_by_model(jobs, 'status')} < 86400"
 
 
-_FAILING = f"{_seen('up', pick='min')} == 0"
-_LAST_PREDICTION = _seen("last_prediction_timestamp_seconds")
-_UNUSABLE = _seen("unusable_rows", "reason")
-_GROUPS = "segment, window, attribute, group"
-_ROWS = f"{_seen('logged_predictions', _GROUPS)} or {_seen('predictions', _GROUPS)}"
-_GONE = (
+_FAILING = f"{_by_model('up', pick='min')} == 0"
+_LAST_PREDICTION = _by_model("last_prediction_timestamp_seconds")
+_UNUSABLE = _by_model("unusable_rows", "reason")
+_GROUP_LABELS = "segment, window, attribute, group"
+_ROWS = f"{_by_model('logged_predictions', _GROUP_LABELS)} or {_by_model('predictions', _GROUP_LABELS)}"
+# Installations that were scraped within the last day, and are not now.
+_VANISHED = (
     f"max by ({_INSTALLATION}) (last_over_time(fairness_build_info[1d]))"
     f" unless max by ({_INSTALLATION}) (fairness_build_info)"
 )
 
-# fmt: off
+
+# The alerts. Each has a runbook in docs/alerts.md.
+
 _FAIRNESS = (
-    Alert("FairnessBreach", "critical", "0s",
-          _with_value(_raised("breach")),
-          f"{METRIC} is past its limit{WHO}",
-          NOW + "The breach is confirmed. Recent predictions can show one before the whole window does."),
-    Alert("FairnessSuspected", "warning", "15m",
-          _with_value(f"{_raised('suspected')} unless {_raised('breach')}"),
-          f"{METRIC} is probably past its limit{WHO}",
-          NOW + "Its whole confidence interval is past the limit, but no breach is confirmed yet."),
-    Alert("FairnessGapWidening", "warning", "15m",
-          _with_value(f"{_raised('widening')} unless {_raised('breach')}"),
-          f"{METRIC} is getting worse{WHO}",
-          NOW + "The gap has been growing by more than chance explains."),
-    Alert("FairnessFeedbackSignal", "warning", "15m",
-          f"{_seen('feedback_signal', 'segment, class, attribute, group, signal')} == 1",
-          f"{WHERE}: a possible feedback loop{WHO} ({{{{ .Labels.signal }}}})",
-          "This trend is consistent with a feedback loop. A change in the outside world can look the same."),
+    Alert(
+        name="FairnessBreach",
+        severity="critical",
+        wait="0s",
+        expression=_with_value(_raised("breach")),
+        summary=f"{_METRIC} is past its limit{_FOR_WHOM}",
+        description=(
+            _CURRENT_VALUE + "The breach is confirmed. Recent predictions can show one before the whole window does."
+        ),
+    ),
+    Alert(
+        name="FairnessSuspected",
+        severity="warning",
+        wait="15m",
+        expression=_with_value(f"{_raised('suspected')} unless {_raised('breach')}"),
+        summary=f"{_METRIC} is probably past its limit{_FOR_WHOM}",
+        description=_CURRENT_VALUE + "Its whole confidence interval is past the limit, but no breach is confirmed yet.",
+    ),
+    Alert(
+        name="FairnessGapWidening",
+        severity="warning",
+        wait="15m",
+        expression=_with_value(f"{_raised('widening')} unless {_raised('breach')}"),
+        summary=f"{_METRIC} is getting worse{_FOR_WHOM}",
+        description=_CURRENT_VALUE + "The gap has been growing by more than chance explains.",
+    ),
+    Alert(
+        name="FairnessFeedbackSignal",
+        severity="warning",
+        wait="15m",
+        expression=f"{_by_model('feedback_signal', 'segment, class, attribute, group, signal')} == 1",
+        summary=f"{_MODEL_AND_SEGMENT}: a possible feedback loop{_FOR_WHOM} ({{{{ .Labels.signal }}}})",
+        description="This trend is consistent with a feedback loop. A change in the outside world can look the same.",
+    ),
 )
 
 _DATA = (
-    Alert("FairnessRuleNotJudged", "warning", "1h",
-          f"{_seen('rule_judged', RULE)} == 0\n"
-          f"unless on ({_MODEL}, window) {_withheld('window', Reason.STALE, Reason.NO_PREDICTIONS)}\n"
-          f"unless on ({_MODEL}) {_FAILING}",
-          f"{METRIC} cannot be judged{WHO}",
-          "No group has a number over {{ .Labels.window }}, so a breach would go unseen."),
-    Alert("FairnessOutcomesWithheld", "warning", "1h",
-          _withheld("segment, attribute, group, reason",
-                    Reason.SELECTIVE_OUTCOMES, Reason.OUTCOMES_FOLLOW_PREDICTIONS),
-          f"{WHERE}: outcome metrics are withheld{GROUP}{WHY}",
-          "The recorded outcomes depend on the prediction, so error rates would be wrong."),
-    Alert("FairnessOutcomesStopped", "warning", "1h",
-          f"min without (window) ({_seen('outcome_coverage', 'window')}) == 0",
-          f"{NAME}: outcomes have stopped arriving",
-          "A whole window of predictions has matured without a single outcome."),
-    Alert("FairnessGroupWithheld", "warning", "15m",
-          _withheld("segment, feature, attribute, group, reason",
-                    Reason.UNUSABLE_ROWS, Reason.TOO_MANY_GROUPS),
-          f"{WHERE}: numbers are withheld{WHO}{WHY}",
-          "The data does not fit the config, so these people are not monitored."),
-    Alert("FairnessUnusableRows", "warning", "15m",
-          f"{_UNUSABLE} / ({_UNUSABLE} + on ({_MODEL}) group_left ()\n"
-          f"max by ({_MODEL}) (sum without (segment, group) ({_ROWS}))) > 0.01",
-          f"{NAME}: rows are being left out{WHY}",
-          f"About {PERCENT} of the rows in the longest window are unusable."),
-    Alert("FairnessMissingGroupSurge", "warning", "15m",
-          f"{_missing_share('topk')}\n> 0.1 + {_missing_share('bottomk')}",
-          f"{WHERE}: a surge of {MISSING}{GROUP}",
-          f"{PERCENT} of the predictions in the shortest window have no group, and no rule covers them."),
-    Alert("FairnessPredictionsStopped", "warning", "15m",
-          f"{overdue(_seen)}\n"
-          f"or ({_withheld('', Reason.NO_PREDICTIONS)} unless {_LAST_PREDICTION}) * NaN",
-          f"{NAME}: predictions have stopped arriving",
-          if_known(f"The newest is {DURATION} old. ") + "The numbers no longer describe the live model."),
+    Alert(
+        name="FairnessRuleNotJudged",
+        severity="warning",
+        wait="1h",
+        expression=(
+            f"{_by_model('rule_judged', RULE)} == 0\n"
+            f"unless on ({_MODEL}, window) {_withheld('window', Reason.STALE, Reason.NO_PREDICTIONS)}\n"
+            f"unless on ({_MODEL}) {_FAILING}"
+        ),
+        summary=f"{_METRIC} cannot be judged{_FOR_WHOM}",
+        description="No group has a number over {{ .Labels.window }}, so a breach would go unseen.",
+    ),
+    Alert(
+        name="FairnessOutcomesWithheld",
+        severity="warning",
+        wait="1h",
+        expression=_withheld(
+            "segment, attribute, group, reason", Reason.SELECTIVE_OUTCOMES, Reason.OUTCOMES_FOLLOW_PREDICTIONS
+        ),
+        summary=f"{_MODEL_AND_SEGMENT}: outcome metrics are withheld{_FOR_GROUP}{_REASON}",
+        description="The recorded outcomes depend on the prediction, so error rates would be wrong.",
+    ),
+    Alert(
+        name="FairnessOutcomesStopped",
+        severity="warning",
+        wait="1h",
+        expression=f"min without (window) ({_by_model('outcome_coverage', 'window')}) == 0",
+        summary=f"{_MODEL_NAME}: outcomes have stopped arriving",
+        description="A whole window of predictions has matured without a single outcome.",
+    ),
+    Alert(
+        name="FairnessGroupWithheld",
+        severity="warning",
+        wait="15m",
+        expression=_withheld(
+            "segment, feature, attribute, group, reason", Reason.UNUSABLE_ROWS, Reason.TOO_MANY_GROUPS
+        ),
+        summary=f"{_MODEL_AND_SEGMENT}: numbers are withheld{_FOR_WHOM}{_REASON}",
+        description="The data does not fit the config, so these people are not monitored.",
+    ),
+    Alert(
+        name="FairnessUnusableRows",
+        severity="warning",
+        wait="15m",
+        expression=(
+            f"{_UNUSABLE} / ({_UNUSABLE} + on ({_MODEL}) group_left ()\n"
+            f"max by ({_MODEL}) (sum without (segment, group) ({_ROWS}))) > 0.01"
+        ),
+        summary=f"{_MODEL_NAME}: rows are being left out{_REASON}",
+        description=f"About {_PERCENT} of the rows in the longest window are unusable.",
+    ),
+    Alert(
+        name="FairnessMissingGroupSurge",
+        severity="warning",
+        wait="15m",
+        expression=f"{_missing_share('shortest')}\n> 0.1 + {_missing_share('longest')}",
+        summary=f"{_MODEL_AND_SEGMENT}: a surge of {MISSING}{_FOR_GROUP}",
+        description=f"{_PERCENT} of the predictions in the shortest window have no group, and no rule covers them.",
+    ),
+    Alert(
+        name="FairnessPredictionsStopped",
+        severity="warning",
+        wait="15m",
+        expression=f"{overdue(_by_model)}\nor ({_withheld('', Reason.NO_PREDICTIONS)} unless {_LAST_PREDICTION}) * NaN",
+        summary=f"{_MODEL_NAME}: predictions have stopped arriving",
+        description=_if_known(f"The newest is {_DURATION} old. ") + "The numbers no longer describe the live model.",
+    ),
 )
 
 _EXPORTER = (
-    Alert("FairnessRefreshFailing", "critical", "10m",
-          _FAILING,
-          f"{NAME}: refreshes are failing",
-          "The status page and the log give the error. Rates are withdrawn after five intervals."),
-    Alert("FairnessRefreshBehind", "warning", "10m",
-          f"max by ({_MODEL}) (time() - {_kept('last_refresh_timestamp_seconds')}\n"
-          f"> 3 * {_kept('refresh_interval_seconds')} + 60)\nunless {_FAILING}\n"
-          f"or max by ({_MODEL}) ({_kept('refresh_interval_seconds')} unless {_kept('up')}) * NaN",
-          f"{NAME}: refreshes are behind",
-          if_known(f"The last one began {DURATION} ago. ") + "A refresh is slow or stuck."),
-    Alert("FairnessRecountBehind", "warning", "1h",
-          f"{_seen('recount_age_seconds')}\n"
-          f"> 2 * ({_seen('recount_every_seconds')} + {_seen('refresh_interval_seconds')})\n"
-          f"unless {_FAILING}",
-          f"{NAME}: recounts are behind",
-          f"Some counts were last checked {DURATION} ago, so late changes to old rows may be missing."),
-    Alert("FairnessStateUnavailable", "warning", "10m",
-          f"{_seen('state_up', pick='min')} == 0",
-          f"{NAME}: the state database cannot be used",
-          "Monitoring goes on, but no job can start, and a restart would forget recent alarms."),
-    Alert("FairnessExporterAbsent", "critical", "5m",
-          f"({_GONE})\nor on () absent(fairness_build_info)",
-          "fairness-exporter is not being scraped" + JOB,
-          "No replica answers, so no other fairness alert can fire."),
-    Alert("FairnessConfigReloadFailed", "warning", "10m",
-          f"min by ({_INSTALLATION}) ({_kept('config_last_reload_successful')}) == 0",
-          "fairness-exporter refused its new config" + JOB,
-          "The old config is still running, and the next restart may fail. The log gives the error."),
+    Alert(
+        name="FairnessRefreshFailing",
+        severity="critical",
+        wait="10m",
+        expression=_FAILING,
+        summary=f"{_MODEL_NAME}: refreshes are failing",
+        description="The status page and the log give the error. Rates are withdrawn after five intervals.",
+    ),
+    Alert(
+        name="FairnessRefreshBehind",
+        severity="warning",
+        wait="10m",
+        expression=(
+            f"max by ({_MODEL}) (time() - {_latest('last_refresh_timestamp_seconds')}\n"
+            f"> 3 * {_latest('refresh_interval_seconds')} + 60)\nunless {_FAILING}\n"
+            f"or max by ({_MODEL}) ({_latest('refresh_interval_seconds')} unless {_latest('up')}) * NaN"
+        ),
+        summary=f"{_MODEL_NAME}: refreshes are behind",
+        description=_if_known(f"The last one began {_DURATION} ago. ") + "A refresh is slow or stuck.",
+    ),
+    Alert(
+        name="FairnessRecountBehind",
+        severity="warning",
+        wait="1h",
+        expression=(
+            f"{_by_model('recount_age_seconds')}\n"
+            f"> 2 * ({_by_model('recount_every_seconds')} + {_by_model('refresh_interval_seconds')})\n"
+            f"unless {_FAILING}"
+        ),
+        summary=f"{_MODEL_NAME}: recounts are behind",
+        description=f"Some counts were last checked {_DURATION} ago, so late changes to old rows may be missing.",
+    ),
+    Alert(
+        name="FairnessStateUnavailable",
+        severity="warning",
+        wait="10m",
+        expression=f"{_by_model('state_up', pick='min')} == 0",
+        summary=f"{_MODEL_NAME}: the state database cannot be used",
+        description="Monitoring goes on, but no job can start, and a restart would forget recent alarms.",
+    ),
+    Alert(
+        name="FairnessExporterAbsent",
+        severity="critical",
+        wait="5m",
+        expression=f"({_VANISHED})\nor on () absent(fairness_build_info)",
+        summary="fairness-exporter is not being scraped" + _JOB,
+        description="No replica answers, so no other fairness alert can fire.",
+    ),
+    Alert(
+        name="FairnessConfigReloadFailed",
+        severity="warning",
+        wait="10m",
+        expression=f"min by ({_INSTALLATION}) ({_latest('config_last_reload_successful')}) == 0",
+        summary="fairness-exporter refused its new config" + _JOB,
+        description="The old config is still running, and the next restart may fail. The log gives the error.",
+    ),
 )
 
 _RETRAINING = (
-    Alert("FairnessRetrainFailed", "warning", "0s",
-          _newest_job("failed|interrupted"),
-          f"{NAME}: the retraining job ended as {{{{ .Labels.status }}}}",
-          "The live model is unchanged. `fairness-exporter jobs` gives the reason."),
-    Alert("FairnessRetrainRejected", "info", "0s",
-          _newest_job("rejected"),
-          f"{NAME}: the retrained model was rejected",
-          "The live model is unchanged. `fairness-exporter jobs` gives the reason."),
-    Alert("FairnessRetrainGivenUp", "critical", "0s",
-          f"{_seen('retrain_given_up')} == 1",
-          f"{NAME}: retraining has given up",
-          "Three jobs did not end the breach. No more will start for it, so it needs a person."),
+    Alert(
+        name="FairnessRetrainFailed",
+        severity="warning",
+        wait="0s",
+        expression=_newest_job("failed|interrupted"),
+        summary=f"{_MODEL_NAME}: the retraining job ended as {{{{ .Labels.status }}}}",
+        description="The live model is unchanged. `fairness-exporter jobs` gives the reason.",
+    ),
+    Alert(
+        name="FairnessRetrainRejected",
+        severity="info",
+        wait="0s",
+        expression=_newest_job("rejected"),
+        summary=f"{_MODEL_NAME}: the retrained model was rejected",
+        description="The live model is unchanged. `fairness-exporter jobs` gives the reason.",
+    ),
+    Alert(
+        name="FairnessRetrainGivenUp",
+        severity="critical",
+        wait="0s",
+        expression=f"{_by_model('retrain_given_up')} == 1",
+        summary=f"{_MODEL_NAME}: retraining has given up",
+        description="Three jobs did not end the breach. No more will start for it, so it needs a person.",
+    ),
 )
-# fmt: on
 
-GROUPS = {
+ALERT_GROUPS = {
     "fairness-drift": _FAIRNESS,
     "fairness-data": _DATA,
     "fairness-exporter": _EXPORTER,

@@ -26,7 +26,7 @@ SIGNAL = GROUP | {"signal": "group_share_falling"}
 
 @dataclass
 class Case:
-    """Quiet without a summary."""
+    """The input series for one alert, and what it should say. A case without a summary expects it to stay quiet."""
 
     alert: str
     when: str

@@ -18,7 +18,7 @@ def rules_of(document):
 
 
 def panels_of(dashboard):
-    """Every panel that is not a row, including those inside collapsed rows."""
+    """Lists every panel that is not a row, including those inside collapsed rows."""
     nested = [inner for panel in dashboard["panels"] for inner in panel.get("panels", [])]
     return [panel for panel in [*dashboard["panels"], *nested] if panel["type"] != "row"]
 

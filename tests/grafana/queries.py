@@ -23,12 +23,15 @@ def _names(text):
 
 
 def plainly(query):
-    """With `"$name"` for a variable that Grafana quotes, so that braces belong to selectors alone."""
+    """Returns the query with `"$name"` for each variable that Grafana quotes, so that only selectors have braces."""
     return _QUOTED.sub(r'"$\1"', query)
 
 
 def interpolate(query, choice):
-    """Without a format, Grafana puts two backslashes before an apostrophe, and none before a double quote."""
+    """Returns the query with the chosen values in place of its variables, escaped as Grafana does.
+
+    Without a format, Grafana puts two backslashes before an apostrophe, and none before a double quote.
+    """
     query = re.sub(r"\$(\w+)", lambda found: choice[found[1]].replace("'", r"\\'"), query)
     return _QUOTED.sub(lambda found: '"' + choice[found[1]].replace('"', r"\"") + '"', query)
 
@@ -77,7 +80,7 @@ class Recording:
 
 
 def unknown_names(query, labels_by_gauge, shown=()):
-    """The gauges and labels that the query, or a legend that shows the labels `shown`, names in vain."""
+    """Returns the gauges and labels that do not exist, of those in the query and those `shown` in its legend."""
     query, unknown, available = plainly(query), set(), set(TARGET_LABELS)
     available |= OPTIONAL_LABELS & set().union(*labels_by_gauge.values())
     optional = set(available)

@@ -8,7 +8,7 @@ GROUP = {"attribute": "sex", "group": "female"}
 
 
 def series(name, values, labels=None, *, on=("a", "b"), model="loans", job="fx"):
-    """`values` is a constant, or a value a minute in promtool's notation."""
+    """Returns one input series for each replica. `values` is a constant, or a value a minute in promtool's notation."""
     rows = []
     for instance in on:
         every = {"job": job, "instance": instance, "model": model, **(labels or {})}

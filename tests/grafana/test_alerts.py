@@ -19,7 +19,7 @@ def test_each_alert_has_a_firing_and_a_quiet_case():
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda c: f"{c.alert} {'fires' if c.summary else 'is quiet'}: {c.when}")
-def test_alert(case, tmp_path):
+def test_an_alert_fires_or_stays_quiet_as_its_case_says(case, tmp_path):
     rule = RULES["Fairness" + case.alert]
     labels = {"job": "fx", "model": "loans", **rule["labels"], **case.labels}
     texts = {"summary": case.summary, "description": case.description or rule["annotations"]["description"]}

@@ -1,3 +1,5 @@
+"""The `dashboards` command writes the Grafana and Prometheus files."""
+
 import pytest
 
 from tests.grafana.generated import RULES_FILE, read_yaml, rules_of

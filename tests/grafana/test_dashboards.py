@@ -1,3 +1,5 @@
+"""The committed dashboards are current, valid for Grafana, and honest about absent data."""
+
 import itertools
 import json
 import re

@@ -1,19 +1,28 @@
-"""The exporter's health, and the quality of the data."""
+"""The dashboard of the exporter's health and the quality of the data: can the numbers be trusted?"""
 
 from exporter.core.values import MISSING
 
-from .board import Row, dashboard
+from .layout import Row, dashboard
 from .panels import Json, Words, chart, stat, timeline
 from .promql import TARGET, gauge, select
-from .standing import withheld_table
+from .status_panels import withheld_table
 
 _WORKS: Words = {0: ("Failed", "red"), 1: ("Worked", "green")}
 _UNKNOWN = "Unknown: nothing was scraped"
 
 
-def _refreshing() -> list[Json]:
-    def seconds(title: str, about: str, expression: str, limit: str) -> Json:
-        queries = {"{{model}}": expression, "limit: {{model}}": gauge(limit, "model")}
+def health_dashboard() -> Json:
+    rows = [
+        Row("Refreshing", _refresh_panels()),
+        Row("Data quality", _data_quality_panels()),
+        Row("The process", _process_panels()),
+    ]
+    return dashboard("health", "Fairness: health and data quality", "Can the numbers be trusted?", rows)
+
+
+def _refresh_panels() -> list[Json]:
+    def seconds_chart(title: str, about: str, expression: str, limit_gauge: str) -> Json:
+        queries = {"{{model}}": expression, "limit: {{model}}": gauge(limit_gauge, "model")}
         return chart(title, about, queries, unit="s", empty=_UNKNOWN, width=8)
 
     return [
@@ -25,8 +34,8 @@ def _refreshing() -> list[Json]:
         ),
         stat(
             "Last config load",
-            "Whether every replica accepted its config. Failed is bad: the old config is "
-            "still running, and a restart may fail.",
+            "Whether every replica accepted its config. "
+            "Failed is bad: the old config is still running, and a restart may fail.",
             f"min({select('config_last_reload_successful')})",
             words=_WORKS,
             width=8,
@@ -44,29 +53,29 @@ def _refreshing() -> list[Json]:
             {"{{model}} on {{instance}}": gauge("up", "model, instance")},
             _WORKS,
         ),
-        seconds(
+        seconds_chart(
             "Refresh time",
             "How long a refresh takes. It is bad near the dashed interval.",
             gauge("refresh_duration_seconds", "model"),
             "refresh_interval_seconds",
         ),
-        seconds(
+        seconds_chart(
             "Age of the numbers",
             "Time since the last good refresh. It is bad far above the dashed interval.",
             f"time() - {gauge('last_refresh_timestamp_seconds', 'model', pick='min')}",
             "refresh_interval_seconds",
         ),
-        seconds(
+        seconds_chart(
             "Oldest unchecked count",
-            "Time since the least recent recount. It is bad far above the dashed "
-            "recount_every: late changes to old rows may be missing.",
+            "Time since the least recent recount. "
+            "It is bad far above the dashed recount_every: late changes to old rows may be missing.",
             gauge("recount_age_seconds", "model"),
             "recount_every_seconds",
         ),
     ]
 
 
-def _data() -> list[Json]:
+def _data_quality_panels() -> list[Json]:
     missing = gauge("group_share", "model, segment, attribute, window", f'group="{MISSING}"')
     return [
         chart(
@@ -93,8 +102,8 @@ def _data() -> list[Json]:
         ),
         chart(
             "Outcome coverage",
-            "The share of matured predictions with an outcome, in the worst group and "
-            "window. A fall is bad: outcomes are late or lost.",
+            "The share of matured predictions with an outcome, in the worst group and window. "
+            "A fall is bad: outcomes are late or lost.",
             {"{{model}}": gauge("outcome_coverage", "model", pick="min")},
             unit="percentunit",
             empty="Withheld, or not configured: needs outcomes",
@@ -103,7 +112,7 @@ def _data() -> list[Json]:
     ]
 
 
-def _process() -> list[Json]:
+def _process_panels() -> list[Json]:
     return [
         chart(
             "Memory",
@@ -131,8 +140,3 @@ def _process() -> list[Json]:
             width=8,
         ),
     ]
-
-
-def health() -> Json:
-    rows = [Row("Refreshing", _refreshing()), Row("Data quality", _data()), Row("The process", _process())]
-    return dashboard("health", "Fairness: health and data quality", "Can the numbers be trusted?", rows)

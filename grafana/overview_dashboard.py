@@ -1,18 +1,9 @@
-"""All models at a glance."""
+"""The dashboard that shows all models at a glance: is any of them treating a group unfairly?"""
 
-from .board import Row, dashboard
+from .layout import Row, dashboard
 from .panels import Json, as_words, stat, table, timeline
 from .promql import RULE, SUBJECT, gauge
-from .standing import WORDS, State, model_states, rules_table
-
-
-def _raised(name: str) -> str:
-    return f"sum({gauge(name, f'model, {SUBJECT}')})"
-
-
-def _age(name: str) -> str:
-    return f"time() - {gauge(name, 'model')}"
-
+from .status_panels import STATUS_WORDS, DashboardStatus, model_statuses, rules_table
 
 _OPEN_MODEL = {
     "title": "Open this model",
@@ -21,19 +12,19 @@ _OPEN_MODEL = {
 }
 
 
-def overview() -> Json:
+def overview_dashboard() -> Json:
     now = [
-        stat("Breaches", "Groups confirmed to be past a rule's limit. Any is bad.", _raised("breach")),
+        stat("Breaches", "Groups confirmed to be past a rule's limit. Any is bad.", _count_raised("breach")),
         stat(
             "Suspected",
             "Groups whose whole confidence interval is past a limit. Any deserves a look.",
-            _raised("suspected"),
+            _count_raised("suspected"),
             alarm="orange",
         ),
         stat(
             "Widening",
             "Groups whose gap is growing by more than chance. Any may become a breach.",
-            _raised("widening"),
+            _count_raised("widening"),
             alarm="yellow",
         ),
         stat(
@@ -58,12 +49,12 @@ def overview() -> Json:
             "Each model's worst state. Anything but green needs a look: click the model.",
             "model",
             {
-                "State": model_states(),
+                "State": model_statuses(),
                 "Newest prediction": _age("last_prediction_timestamp_seconds"),
                 "Last refresh": _age("last_refresh_timestamp_seconds"),
             },
             styles={
-                "State": as_words(WORDS),
+                "State": as_words(STATUS_WORDS),
                 "model": {"links": [_OPEN_MODEL]},
                 "Newest prediction": {"unit": "s"},
                 "Last refresh": {"unit": "s"},
@@ -73,10 +64,10 @@ def overview() -> Json:
         ),
         timeline(
             "State over time",
-            "Each model's worst state. Red is a breach, grey is withheld, and a blank "
-            "means that the exporter was not scraped.",
-            {"{{model}}": model_states()},
-            WORDS,
+            "Each model's worst state. "
+            "Red is a breach, grey is withheld, and a blank means that the exporter was not scraped.",
+            {"{{model}}": model_statuses()},
+            STATUS_WORDS,
             width=14,
         ),
     ]
@@ -84,7 +75,7 @@ def overview() -> Json:
         "Rules that need attention",
         "Every rule and group that is not within its limit, worst first. "
         "Any row is worth a look, and a red one is a confirmed breach.",
-        above=State.FINE,
+        above=DashboardStatus.FINE,
         empty="Nothing is reported",
     )
     return dashboard(
@@ -93,3 +84,13 @@ def overview() -> Json:
         "Is any model treating a group unfairly?",
         [Row("Now", now), Row("Rules", [attention])],
     )
+
+
+def _count_raised(name: str) -> str:
+    """Returns an expression for the number of rules and groups whose gauge `name` is 1."""
+    return f"sum({gauge(name, f'model, {SUBJECT}')})"
+
+
+def _age(name: str) -> str:
+    """Returns an expression for the seconds since the timestamp in the gauge `name`, for each model."""
+    return f"time() - {gauge(name, 'model')}"
