@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 from exporter.grafana.files import files
-
 from tests.deploy.validators import DEPLOY
 
 ROOT = DEPLOY.parent

@@ -8,9 +8,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from exporter.grafana.files import committed_files
 
 from exporter.core.durations import parse_duration
+from exporter.grafana.files import committed_files
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.prometheus.gauges import of_evaluation
 from tests.grafana.generated import DASHBOARDS, ROOT, panels_of
