@@ -1,6 +1,29 @@
-"""The contract between the source and the statistics: named tallies of additive measures, per bucket.
+"""The counts that the source produces and the statistics read. They are all that passes between the two.
 
-A model's counts. They are immutable: every change makes a copy.
+The source groups a model's log in a few ways (each an `Aggregation`). For each time bucket and each combination of
+values (a `Cell`) it returns a few sums (each a `Measure`). Sums can be added, so any window is the total of its
+buckets, and one bucket can be counted again without touching the others.
+
+For example, take this log, with buckets of an hour:
+
+    time    bucket  sex     prediction  outcome
+    00:10   0       female  yes         yes
+    00:40   0       female  yes         yes
+    00:50   0       male    no
+    01:20   1       female  yes         yes
+
+Its counts by sex are stored under the key `(Aggregation(AggregationKind.OUTCOMES, "sex"), "")`, as:
+
+    BucketCounts(
+        cells=(Cell("female", "", POSITIVE, POSITIVE), Cell("male", "", NEGATIVE, UNKNOWN)),
+        bucket=np.array([0, 0, 1]),
+        cell=np.array([0, 1, 0]),
+        values=np.array([[2.0], [1.0], [1.0]]),  # one column for each measure, and here only ROWS
+    )
+
+Over both hours, `total(0, 2)` gives `[[3], [1]]`: three rows in the first cell and one in the second.
+
+Counts are immutable, so every change returns a copy. A range from `start` to `stop` always leaves out `stop`.
 """
 
 from collections import defaultdict
@@ -17,7 +40,7 @@ from exporter.core.values import MISSING, RARE
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
-Entries = tuple[Ints, NDArray[np.integer], Floats]  # buckets, cells and values, as in a sheet
+Entries = tuple[Ints, NDArray[np.integer], Floats]  # the `bucket`, `cell` and `values` of a `BucketCounts`
 
 # A prediction, outcome or decision is one of these codes, or a class name in a multiclass model.
 # A usable number in a regression is POSITIVE.
@@ -30,7 +53,7 @@ ABSENT_NEGATIVE, ABSENT_POSITIVE = 2, 3  # no outcome is stored, and `absent_mea
 
 
 class AggregationKind(StrEnum):
-    """What a tally counts by, beside the segment and the group."""
+    """The kind of an aggregation says what it groups by, beside the segment and the group."""
 
     OUTCOMES = "outcomes"  # prediction × outcome
     DECISIONS = "decisions"  # decision × prediction × outcome
@@ -41,16 +64,18 @@ class AggregationKind(StrEnum):
 
 
 class Aggregation(NamedTuple):
+    """An aggregation is one way of grouping the log's rows, such as by sex, prediction and outcome."""
+
     kind: AggregationKind
     attribute: str = ""  # an attribute or an intersection; empty for everyone together
     feature: str = ""
 
 
-TOTAL = Aggregation(AggregationKind.OUTCOMES)
+TOTAL = Aggregation(AggregationKind.OUTCOMES)  # everyone together, by prediction and outcome
 
 
 class Cell(NamedTuple):
-    """One combination of a tally's dimensions. Those that the tally lacks keep their default."""
+    """A cell is one combination of the values that an aggregation groups by. The other fields keep their defaults."""
 
     group: str = ""
     level: str | int = ""  # the decision, version, stratum or feature value
@@ -59,92 +84,97 @@ class Cell(NamedTuple):
 
     @property
     def labelled(self) -> bool:
+        """Whether an outcome is stored for the cell's rows, even an unusable one."""
         return self.outcome not in (UNKNOWN, ABSENT_NEGATIVE, ABSENT_POSITIVE)
 
 
 def classes_in(cells: Iterable[Cell]) -> list[str]:
-    """Of a multiclass model. Other models have none."""
+    """Returns the sorted classes that are predicted or observed in the cells. Only a multiclass model has any."""
     return sorted({name for cell in cells for name in (cell.prediction, cell.outcome) if isinstance(name, str)})
 
 
 class Measure(StrEnum):
-    """A sum over a cell's rows. All but the first are weighted by 1 ÷ the sample rate."""
+    """A measure is a sum over a cell's rows. All but ROWS weight each row by w = 1 ÷ its sample rate."""
 
-    ROWS = "rows"
-    WEIGHT = "weight"
-    WEIGHT_2 = "weight_2"
-    SCORED = "scored"  # rows that have a score
-    SCORE = "score"  # the score, or a regression's prediction
-    SCORE_2 = "score_2"
-    ERROR = "error"  # a regression's prediction − outcome
-    ERROR_ABS = "error_abs"
-    ERROR_2 = "error_2"
-    ERROR_4 = "error_4"
+    ROWS = "rows"  # Σ 1
+    WEIGHT = "weight"  # Σ w
+    WEIGHT_2 = "weight_2"  # Σ w²
+    SCORED = "scored"  # Σ w, over the rows that have a score
+    SCORE = "score"  # Σ w s, where s is the score or a regression's prediction
+    SCORE_2 = "score_2"  # Σ w s²
+    ERROR = "error"  # Σ w e, where e is a regression's prediction − outcome
+    ERROR_ABS = "error_abs"  # Σ w |e|
+    ERROR_2 = "error_2"  # Σ w e²
+    ERROR_4 = "error_4"  # Σ w e⁴
 
     def place_in(self, measures: Sequence["Measure"]) -> int:
-        """The index of this sum among `measures`. Without sampling every weight is 1, so the rows stand in for it."""
+        """Returns this measure's index in `measures`. Without sampling w is 1, so ROWS serves for Σ w and Σ w²."""
         unsampled = self in (Measure.WEIGHT, Measure.WEIGHT_2) and Measure.WEIGHT not in measures
         return measures.index(Measure.ROWS if unsampled else self)
 
 
 @dataclass(frozen=True, eq=False)
 class BucketCounts:
-    """One tally in one segment, sparse: entry i adds `values[i]` to `cells[cell[i]]` in `bucket[i]`.
+    """Bucket counts are the sums of one aggregation in one segment, stored sparsely.
 
-    Entries are sorted by bucket. The first measure is always ROWS.
+    Entry i says that the cell `cells[cell[i]]` has the sums `values[i]` in the bucket `bucket[i]`. Entries are sorted
+    by bucket.
     """
 
     cells: tuple[Cell, ...]
-    bucket: Ints
-    cell: NDArray[np.int32]
-    values: Floats
-
-    def _bin(self, part: slice, index: NDArray[np.integer], size: int) -> Floats:
-        return np.array([np.bincount(index, column, size) for column in self.values[part].T], dtype=float).T
+    bucket: Ints  # [entry]
+    cell: NDArray[np.int32]  # [entry]
+    values: Floats  # [entry, measure], where the first measure is always ROWS
 
     def between(self, start: int, stop: int) -> slice:
+        """Returns the slice of entries that lie in the buckets from `start` to `stop`."""
         first, last = self.bucket.searchsorted((start, stop)).tolist()
         return slice(first, max(first, last))
 
     def rows_by_cell(self) -> dict[Cell, int]:
-        """The rows of each cell, over all buckets."""
+        """Returns the number of rows in each cell, over all buckets."""
         rows = np.bincount(self.cell, self.values[:, 0], len(self.cells))
         return dict(zip(self.cells, rows.astype(int).tolist(), strict=True))
 
     def total(self, start: int, stop: int) -> Floats:
-        """[cell, measure], summed over the buckets from `start` up to `stop`."""
-        part = self.between(start, stop)
-        return self._bin(part, self.cell[part], len(self.cells))
+        """Returns the sums over the buckets from `start` to `stop`, by [cell, measure]."""
+        entries = self.between(start, stop)
+        return self._sum_into_bins(entries, self.cell[entries], len(self.cells))
 
     def totals(self, spans: Sequence[tuple[int, int]]) -> Floats:
-        """[span, cell, measure]. The stretch between two edges is summed once, however many spans share it."""
+        """Returns the total of each (start, stop), by [span, cell, measure]. Shared buckets are summed only once."""
         edges = sorted({edge for span in spans for edge in span})
         sums = self.between_edges(np.array(edges))
         return np.array([sums[edges.index(start) : edges.index(stop)].sum(axis=0) for start, stop in spans])
 
     def between_edges(self, edges: Ints) -> Floats:
-        """[stretch, cell, measure], for the buckets from each of some rising edges up to the next."""
-        places, cells = self.bucket.searchsorted(edges), len(self.cells)
-        part, stretches = slice(places[0], places[-1]), len(edges) - 1
-        index = (np.arange(stretches) * cells).repeat(places[1:] - places[:-1]) + self.cell[part]
-        return self._bin(part, index, stretches * cells).reshape(stretches, cells, self.values.shape[1])
+        """Returns the sums from each of the ascending `edges` to the next, by [period, cell, measure]."""
+        periods, cells = len(edges) - 1, len(self.cells)
+        firsts = self.bucket.searchsorted(edges)
+        entries = slice(firsts[0], firsts[-1])
+        bins = (np.arange(periods) * cells).repeat(firsts[1:] - firsts[:-1]) + self.cell[entries]
+        return self._sum_into_bins(entries, bins, periods * cells).reshape(periods, cells, self.values.shape[1])
 
     def series(self, start: int, stop: int, step: int = 1) -> Floats:
-        """[period, cell, measure], for consecutive periods of `step` buckets."""
-        part = self.between(start, stop)
-        periods = max(0, -((start - stop) // step))
-        index = (self.bucket[part] - start) // step * len(self.cells) + self.cell[part]
-        shape = (periods, len(self.cells), self.values.shape[1])
-        return self._bin(part, index, periods * len(self.cells)).reshape(shape)
+        """Returns the sums of consecutive periods of `step` buckets, by [period, cell, measure]."""
+        periods = max(0, -((start - stop) // step))  # rounded up, so the last period may be short
+        cells = len(self.cells)
+        entries = self.between(start, stop)
+        bins = (self.bucket[entries] - start) // step * cells + self.cell[entries]
+        return self._sum_into_bins(entries, bins, periods * cells).reshape(periods, cells, self.values.shape[1])
+
+    def _sum_into_bins(self, entries: slice, bins: NDArray[np.integer], size: int) -> Floats:
+        """Returns sums by [bin, measure], where `bins` puts each of the entries into one of `size` bins."""
+        return np.array([np.bincount(bins, column, size) for column in self.values[entries].T], dtype=float).T
 
 
-CountsKey = tuple[Aggregation, str]  # the tally and the segment, which is empty without `split_by`
+CountsKey = tuple[Aggregation, str]  # the aggregation and the segment, which is empty without `split_by`
 CountsByAggregation = dict[CountsKey, BucketCounts]
 
 
 @dataclass(frozen=True)
 class CountResult:
-    """The answer to one counting query."""
+    """A count result is the source's answer to one request to count a range of time."""
 
     by_aggregation: CountsByAggregation = field(default_factory=dict)
     too_many_values: frozenset[Aggregation] = frozenset()  # not fetched, for having too many distinct values
@@ -152,42 +182,27 @@ class CountResult:
     newest: float | None = None  # the time of the latest prediction
 
 
-def gather(parts: Sequence[Entries], size: int) -> Entries:
-    """Entries of `size` cells, sorted, with repeats added together and empty ones dropped."""
-    position = np.concatenate([bucket * size + cell for bucket, cell, _ in parts])
-    values = np.concatenate([values for *_, values in parts])
-    order = position.argsort()
-    position = position[order]
-    first = np.ones(len(position), dtype=bool)
-    first[1:] = position[1:] != position[:-1]
-    sums = np.add.reduceat(values[order], first.nonzero()[0])
-    kept = sums[:, 0] != 0
-    return *np.divmod(position[first][kept], size), sums[kept]
-
-
-def pruned(cells: list[Cell], bucket: Ints, cell: NDArray[np.integer], values: Floats) -> BucketCounts:
-    """A sheet from sorted entries, without the cells that none of them uses."""
-    used = np.bincount(cell, minlength=len(cells)) > 0
-    if not used.all():
-        cells = [cells[i] for i in np.flatnonzero(used)]
-        cell = (np.cumsum(used) - 1)[cell]
-    return BucketCounts(tuple(cells), bucket, cell.astype(np.int32, copy=False), values)
-
-
 @dataclass(frozen=True)
 class FeatureCounts:
-    """Feature and baseline tallies, which are counted on a slower schedule and not by bucket."""
+    """Feature counts are the histograms of a model's features, in the windows and in the baseline.
 
-    at: float
+    They are counted on a slower schedule than the rest, and not by time bucket: here, a "bucket" runs from the start of
+    one window to the start of the next shorter one.
+    """
+
+    at: float  # the time up to which they were counted
     by_aggregation: CountsByAggregation
-    spans: dict[str, tuple[int, int]]  # each window's part of `sheets`
+    spans: dict[str, tuple[int, int]]  # each window's buckets in `by_aggregation`
     baseline: CountsByAggregation  # all in bucket 0
     too_many_values: frozenset[Aggregation]
 
 
 @dataclass(frozen=True)
 class Counts:
-    """Bucket b holds the predictions from b × width up to (b + 1) × width, in epoch seconds."""
+    """A model's counts are the bucket counts of all its aggregations, in all its segments.
+
+    Bucket b holds the predictions from b × width to (b + 1) × width, in epoch seconds.
+    """
 
     width: int
     by_aggregation: CountsByAggregation = field(default_factory=dict)
@@ -201,118 +216,165 @@ class Counts:
 
     @property
     def all_too_many_values(self) -> frozenset[Aggregation]:
-        """The profile's crowded tallies too."""
-        return (
-            self.too_many_values | self.feature_counts.too_many_values if self.feature_counts else self.too_many_values
-        )
+        """The aggregations that have too many values, including those of the feature counts."""
+        if self.feature_counts is None:
+            return self.too_many_values
+        return self.too_many_values | self.feature_counts.too_many_values
 
     def replacing(self, start: int, stop: int, fresh: CountsByAggregation) -> Self:
-        """With `fresh` in place of the buckets from `start` up to `stop`."""
+        """Returns a copy with `fresh` in place of the buckets from `start` to `stop`."""
         by_aggregation = dict(fresh)
         for key, old in self.by_aggregation.items():
-            part, new = old.between(start, stop), fresh.get(key) or _emptied(old)
-            if part.start == part.stop and key not in fresh:
+            replaced = old.between(start, stop)
+            if replaced.start == replaced.stop and key not in fresh:
                 by_aggregation[key] = old
             else:
-                cells, [index] = _merged(old, new)
-                by_aggregation[key] = _spliced(old, part, cells, new.bucket, index, new.values)
-        return self._with(by_aggregation)
+                new = fresh.get(key) or _empty_like(old)
+                cells, [new_cell] = _merge_cells(old, new)
+                by_aggregation[key] = _splice(old, replaced, cells, (new.bucket, new_cell, new.values))
+        return self._with_counts(by_aggregation)
 
     def moving(self, before: CountsByAggregation, after: CountsByAggregation) -> tuple[Self, set[int]]:
-        """With `before` taken away and `after` added, and the buckets in which a cell had too little to give."""
-        by_aggregation, overdrawn = dict(self.by_aggregation), set[int]()
-        for key, some in (before | after).items():
-            old, taken, added = (side.get(key) or _emptied(some) for side in (by_aggregation, before, after))
-            cells, indexes = _merged(old, taken, added)
-            # Only the stretch of buckets that changes is sorted again.
-            changed = np.concatenate([taken.bucket, added.bucket])
-            part = old.between(changed.min(), changed.max() + 1)
-            kept = old.bucket[part], old.cell[part], old.values[part]
-            left = gather([kept, (taken.bucket, indexes[0], -taken.values)], len(cells))
-            overdrawn.update(left[0][left[2][:, 0] < 0].tolist())
-            by_aggregation[key] = _spliced(
-                old, part, cells, *gather([left, (added.bucket, indexes[1], added.values)], len(cells))
-            )
-        return self._with(by_aggregation), overdrawn
+        """Returns a copy with `before` subtracted and `after` added, as when outcomes move rows between cells.
+
+        It also returns the overdrawn buckets: those in which a cell held fewer rows than `before` takes from it.
+        """
+        by_aggregation = dict(self.by_aggregation)
+        overdrawn: set[int] = set()
+        for key, either in (before | after).items():
+            empty = _empty_like(either)
+            old, taken, added = by_aggregation.get(key, empty), before.get(key, empty), after.get(key, empty)
+            cells, [taken_cell, added_cell] = _merge_cells(old, taken, added)
+
+            # Only the range of buckets that changes is sorted again.
+            buckets = np.concatenate([taken.bucket, added.bucket])
+            changed = old.between(buckets.min(), buckets.max() + 1)
+            current = old.bucket[changed], old.cell[changed], old.values[changed]
+
+            remaining = gather([current, (taken.bucket, taken_cell, -taken.values)], len(cells))
+            bucket, _, values = remaining
+            overdrawn.update(bucket[values[:, 0] < 0].tolist())
+
+            moved = gather([remaining, (added.bucket, added_cell, added.values)], len(cells))
+            by_aggregation[key] = _splice(old, changed, cells, moved)
+        return self._with_counts(by_aggregation), overdrawn
 
     def without(self, aggregations: Iterable[Aggregation]) -> Self:
-        """With these tallies dropped and marked as crowded."""
+        """Returns a copy in which these aggregations are dropped, and marked as having too many values."""
         too_many_values = self.too_many_values.union(aggregations)
-        by_aggregation = {
-            key: bucket_counts for key, bucket_counts in self.by_aggregation.items() if key[0] not in too_many_values
+        kept = {
+            (aggregation, segment): counts
+            for (aggregation, segment), counts in self.by_aggregation.items()
+            if aggregation not in too_many_values
         }
-        return replace(self, by_aggregation=by_aggregation, too_many_values=too_many_values)
+        return replace(self, by_aggregation=kept, too_many_values=too_many_values)
 
     def pooling_segments(self, fewest: int) -> Self:
-        """The same counts, with the segments that have fewer than `fewest` rows added together as (rare)."""
-        rows = {
-            segment: bucket_counts.values[:, 0].sum()
-            for (aggregation, segment), bucket_counts in self.by_aggregation.items()
-            if aggregation == TOTAL
-        }
-        named = {"", MISSING, *(segment for segment, number in rows.items() if number >= fewest)}
-        feature_counts = self.feature_counts
-        if not fewest or named.issuperset(
-            segment for _, segment in self.by_aggregation | (feature_counts.by_aggregation if feature_counts else {})
-        ):
+        """Returns the same counts, with the segments that have fewer than `fewest` rows added together as (rare)."""
+        named = {"", MISSING}
+        for (aggregation, segment), counts in self.by_aggregation.items():
+            if aggregation == TOTAL and counts.values[:, 0].sum() >= fewest:
+                named.add(segment)
+
+        features = self.feature_counts
+        keys = [*self.by_aggregation, *(features.by_aggregation if features else ())]
+        if not fewest or all(segment in named for _, segment in keys):
             return self
-        if feature_counts:
-            feature_counts = replace(
-                feature_counts,
-                by_aggregation=_pooled(feature_counts.by_aggregation, named),
-                baseline=_pooled(feature_counts.baseline, named),
+        if features:
+            features = replace(
+                features,
+                by_aggregation=_pool_rare_segments(features.by_aggregation, named),
+                baseline=_pool_rare_segments(features.baseline, named),
             )
-        return replace(self, by_aggregation=_pooled(self.by_aggregation, named), feature_counts=feature_counts)
+        return replace(self, by_aggregation=_pool_rare_segments(self.by_aggregation, named), feature_counts=features)
 
-    def _with(self, by_aggregation: CountsByAggregation) -> Self:
-        return replace(
-            self,
-            by_aggregation={key: bucket_counts for key, bucket_counts in by_aggregation.items() if bucket_counts.cells},
-        )
+    def _with_counts(self, by_aggregation: CountsByAggregation) -> Self:
+        """Returns a copy that holds these bucket counts, apart from the empty ones."""
+        return replace(self, by_aggregation={key: counts for key, counts in by_aggregation.items() if counts.cells})
 
 
-def _pooled(by_aggregation: CountsByAggregation, named: set[str]) -> CountsByAggregation:
-    """The sheets of the named segments, and for each tally the sum of all the others."""
-    pooled = {key: bucket_counts for key, bucket_counts in by_aggregation.items() if key[1] in named and key[1] != RARE}
+def _pool_rare_segments(by_aggregation: CountsByAggregation, named: set[str]) -> CountsByAggregation:
+    """Returns the counts of the `named` segments as they are, and the sum of all others as the segment (rare)."""
+    pooled: CountsByAggregation = {}
     rare: dict[Aggregation, list[BucketCounts]] = defaultdict(list)
-    for key, bucket_counts in by_aggregation.items():
-        if key not in pooled:
-            rare[key[0]].append(bucket_counts)
+    for (aggregation, segment), counts in by_aggregation.items():
+        if segment in named and segment != RARE:
+            pooled[aggregation, segment] = counts
+        else:
+            rare[aggregation].append(counts)
     for aggregation, parts in rare.items():
-        cells, indexes = _merged(_emptied(parts[0]), *parts)
-        entries = [(part.bucket, index, part.values) for part, index in zip(parts, indexes, strict=True)]
+        cells, indexes = _merge_cells(_empty_like(parts[0]), *parts)
+        entries = [(part.bucket, cell, part.values) for part, cell in zip(parts, indexes, strict=True)]
         pooled[aggregation, RARE] = pruned(cells, *gather(entries, len(cells)))
     return pooled
 
 
-def _emptied(bucket_counts: BucketCounts) -> BucketCounts:
-    return BucketCounts((), bucket_counts.bucket[:0], bucket_counts.cell[:0], bucket_counts.values[:0])
+def _empty_like(counts: BucketCounts) -> BucketCounts:
+    """Returns bucket counts with the same measures and no entries."""
+    return BucketCounts((), counts.bucket[:0], counts.cell[:0], counts.values[:0])
 
 
-def _spliced(
-    old: BucketCounts, part: slice, cells: list[Cell], bucket: Ints, cell: NDArray[np.integer], values: Floats
-) -> BucketCounts:
-    def splice(kept: NDArray[Any], added: NDArray[Any]) -> NDArray[Any]:
-        return np.concatenate([kept[: part.start], added, kept[part.stop :]], dtype=kept.dtype)
+def _merge_cells(first: BucketCounts, *others: BucketCounts) -> tuple[list[Cell], list[Ints]]:
+    """Returns one list of all the cells, and the `cell` array of each of `others` as indexes into that list.
 
-    return pruned(cells, splice(old.bucket, bucket), splice(old.cell, cell), splice(old.values, values))
+    The cells of `first` keep their indexes.
+    """
+    index_of = dict(zip(first.cells, range(len(first.cells)), strict=True))
+    renumbered = []
+    for other in others:
+        indexes = np.array([index_of.setdefault(cell, len(index_of)) for cell in other.cells], dtype=np.int64)
+        renumbered.append(indexes[other.cell])
+    return list(index_of), renumbered
 
 
-def _merged(old: BucketCounts, *others: BucketCounts) -> tuple[list[Cell], list[Ints]]:
-    """The cells of all, with those of `old` in place, and the entries of each other sheet as indexes into them."""
-    position = dict(zip(old.cells, range(len(old.cells)), strict=True))
-    moved = [np.array([position.setdefault(c, len(position)) for c in new.cells], dtype=np.int64) for new in others]
-    return list(position), [places[new.cell] for places, new in zip(moved, others, strict=True)]
+def _splice(old: BucketCounts, replaced: slice, cells: list[Cell], entries: Entries) -> BucketCounts:
+    """Returns `old` with `entries` in place of a slice of its own. `cells` must begin with the cells of `old`."""
+
+    def spliced(kept: NDArray[Any], added: NDArray[Any]) -> NDArray[Any]:
+        return np.concatenate([kept[: replaced.start], added, kept[replaced.stop :]], dtype=kept.dtype)
+
+    bucket, cell, values = entries
+    return pruned(cells, spliced(old.bucket, bucket), spliced(old.cell, cell), spliced(old.values, values))
+
+
+def gather(parts: Sequence[Entries], size: int) -> Entries:
+    """Returns the sum of several sets of entries that index the same `size` cells.
+
+    The result is sorted, has one entry for each bucket and cell, and has none that holds no rows.
+    """
+    keys = np.concatenate([bucket * size + cell for bucket, cell, _ in parts])
+    values = np.concatenate([values for *_, values in parts])
+    order = keys.argsort()
+    keys = keys[order]
+    is_first = np.ones(len(keys), dtype=bool)
+    is_first[1:] = keys[1:] != keys[:-1]
+    sums = np.add.reduceat(values[order], is_first.nonzero()[0])
+    has_rows = sums[:, 0] != 0
+    bucket, cell = np.divmod(keys[is_first][has_rows], size)
+    return bucket, cell, sums[has_rows]
+
+
+def pruned(cells: list[Cell], bucket: Ints, cell: NDArray[np.integer], values: Floats) -> BucketCounts:
+    """Returns the bucket counts of some sorted entries, without the cells that no entry uses."""
+    used = np.bincount(cell, minlength=len(cells)) > 0
+    if not used.all():
+        cells = [cells[i] for i in np.flatnonzero(used)]
+        cell = (np.cumsum(used) - 1)[cell]
+    return BucketCounts(tuple(cells), bucket, cell.astype(np.int32, copy=False), values)
 
 
 def rows_by_bucket(by_aggregation: CountsByAggregation, start: int, stop: int, *, with_outcome: bool = False) -> Floats:
-    """How many predictions each bucket from `start` up to `stop` holds, in all segments."""
-    rows = np.zeros(stop - start)
-    for (aggregation, _), bucket_counts in by_aggregation.items():
+    """Returns the number of logged predictions in each bucket from `start` to `stop`, over all segments.
+
+    With `with_outcome`, it counts only those for which an outcome is stored.
+    """
+    total = np.zeros(stop - start)
+    for (aggregation, _), counts in by_aggregation.items():
         if aggregation == TOTAL:
-            part = bucket_counts.between(start, stop)
-            weights = bucket_counts.values[part, 0]
+            entries = counts.between(start, stop)
+            rows = counts.values[entries, 0]
             if with_outcome:
-                weights = weights * np.array([cell.labelled for cell in bucket_counts.cells])[bucket_counts.cell[part]]
-            rows += np.bincount(bucket_counts.bucket[part] - start, weights, stop - start)
-    return rows
+                labelled = np.array([cell.labelled for cell in counts.cells])
+                rows = rows * labelled[counts.cell[entries]]
+            total += np.bincount(counts.bucket[entries] - start, rows, stop - start)
+    return total

@@ -1,19 +1,25 @@
-"""Errors whose message is written for the user and holds no secret."""
+"""The errors that are shown to the user, and the functions that keep their messages helpful and free of secrets."""
 
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from urllib.parse import quote, quote_plus
 
-# A URL that was written where something else belongs, and is being quoted back.
-_LOGIN = re.compile(r"""(\w://?[^\s:/@"]*:)\S+@|([?&]password=)[^\s"]+""")
+# A message may quote a URL that was written where something else belongs. This finds the password in it, either as
+# `://user:password@` or as `?password=`.
+_URL_PASSWORD = re.compile(r"""(\w://?[^\s:/@"]*:)\S+@|([?&]password=)[^\s"]+""")
+
+
+def _hide_password(match: re.Match[str]) -> str:
+    user, parameter = match.groups()
+    return f"{user}***@" if user else f"{parameter}***"
 
 
 class ExporterError(Exception):
-    """Shown as one message, without a traceback."""
+    """An exporter error is shown to the user as one message, without a traceback or the password of any URL."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(_LOGIN.sub(lambda found: f"{found[1]}***@" if found[1] else f"{found[2]}***", message))
+        super().__init__(_URL_PASSWORD.sub(_hide_password, message))
 
 
 class ConfigError(ExporterError):
@@ -37,8 +43,9 @@ class StateError(ExporterError):
 
 
 def masked(text: str, secrets: Iterable[str]) -> str:
-    """Without the secrets, also as a URL would spell them. The longest go first, since they may hold the others."""
-    spellings = {form for s in secrets if s for form in (s, quote(s, safe=""), quote_plus(s))}
+    """Returns the text with `***` in place of each secret, whether it is written plainly or URL-encoded."""
+    spellings = {form for secret in secrets if secret for form in (secret, quote(secret, safe=""), quote_plus(secret))}
+    # The longest go first, since they may contain the others.
     for secret in sorted(spellings, key=len, reverse=True):
         # A very short password is hidden only as a word, or no message would be left.
         edge = r"\b" if len(secret) < 4 and secret.isalnum() else ""
@@ -47,7 +54,7 @@ def masked(text: str, secrets: Iterable[str]) -> str:
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
-    """The end of an error message: the likeliest intended name, or else the choices."""
+    """Returns the end of a message about a wrong name: the name that was likeliest meant, or else the choices."""
     names = list(known)
     by_lower = {name.lower(): name for name in names}
     if close := get_close_matches(wrong.lower(), by_lower, n=1):

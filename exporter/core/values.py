@@ -1,4 +1,4 @@
-"""The one definition of when two stored values are the same value."""
+"""Turns stored values into names. This is the one place that decides when two stored values are the same value."""
 
 import math
 import re
@@ -6,16 +6,17 @@ import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 
-MISSING = "(missing)"
-RARE = "(rare)"
+MISSING = "(missing)"  # the group of NULL, blanks and non-answers
+RARE = "(rare)"  # the pool of values that are too rare to be shown by name
 
-YES_WORDS = ("true", "t", "yes", "y")
-NO_WORDS = ("false", "f", "no", "n")
+_YES_WORDS = ("true", "t", "yes", "y")
+_NO_WORDS = ("false", "f", "no", "n")
 
-# It may be "not available", North America or Native American. So it is compared, but is not the default reference.
+# "NA" may mean "not available", North America or Native American. So it is compared, but is not the default reference.
 AMBIGUOUS_GROUP = "na"
 
 _WITHHELD = "answered|applicable|asked|available|collected|declared|disclosed|given|known|provided|recorded|reported"
+# This is matched against a value's words joined by single spaces, so "n/a" is "n a" and "don't" is "don t".
 _NON_ANSWER = re.compile(
     "|".join(
         (
@@ -30,13 +31,13 @@ _NON_ANSWER = re.compile(
         )
     )
 )
-# What programs and spreadsheets write for nothing, where the punctuation is what tells it from a name.
+# These are placeholders that programs and spreadsheets write. Only their punctuation tells them from a name.
 _NO_VALUE = re.compile(r"[-?.–—]{1,3}|<na>|#na|\\n")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 
 
 def normalise(value: object) -> str:
-    """The name of a stored value: trimmed, NFC, lower case, `1` for 1.0 and true; empty for NULL."""
+    """Returns the name of a stored value: trimmed, in lower case and NFC, `1` for 1.0 and true, and empty for NULL."""
     if value is None:
         return ""
     if isinstance(value, int):
@@ -54,21 +55,29 @@ def normalise(value: object) -> str:
 
 
 def normalise_answer(value: object) -> str:
-    """The name of a prediction or label, where the yes/no words also mean 1 and 0."""
+    """Returns the name of a stored prediction or label, for which words such as "yes" and "no" also mean 1 and 0."""
     name = normalise(value)
-    return "1" if name in YES_WORDS else "0" if name in NO_WORDS else name
+    if name in _YES_WORDS:
+        return "1"
+    if name in _NO_WORDS:
+        return "0"
+    return name
 
 
 def is_non_answer(name: str) -> bool:
-    """Whether a normalised value says only that the group is not known, as "prefer not to say" and "n/a" do.
+    """Returns whether a normalised value says only that the group is not known, as "prefer not to say" and "n/a" do.
 
     "None" is an answer, since it is the usual one for a disability or a religion.
     """
-    return bool(_NO_VALUE.fullmatch(name) or _NON_ANSWER.fullmatch(" ".join(re.findall(r"[^\W_]+", name))))
+    words = " ".join(re.findall(r"[^\W_]+", name))
+    return bool(_NO_VALUE.fullmatch(name) or _NON_ANSWER.fullmatch(words))
 
 
 def intersect(groups: Sequence[str]) -> str:
-    """The name of an intersection of groups. Quoting keeps "a & b" with "c" apart from "a" with "b & c"."""
+    """Returns the name of an intersection of groups, such as `female & black`, or (missing) if any part is missing.
+
+    A part that contains " & " is quoted, which keeps "a & b" with "c" apart from "a" with "b & c".
+    """
     if len(groups) == 1:
         return groups[0]
     if MISSING in groups:
@@ -77,5 +86,5 @@ def intersect(groups: Sequence[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """Text with its control characters spelled out, so that it cannot steer a terminal or forge a log line."""
+    """Returns the text with its control characters escaped, so that it cannot steer a terminal or forge a log line."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
