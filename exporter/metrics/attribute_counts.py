@@ -1,6 +1,7 @@
-"""The groups of one attribute in one segment, and where each cell of its sheets belongs in a cube.
+"""The counts of one attribute's groups, summed over any spans of time into the dense arrays that formulas read.
 
-The groups of one attribute, and their counts over any spans of time.
+A `GroupIndex` knows the groups and where each sparse cell belongs in a dense array. `AttributeCounts` use it to build
+the confusion counts of one scope, and a `CountsView` fixes the spans of time.
 """
 
 from collections import Counter
@@ -21,6 +22,7 @@ from exporter.core.counts import (
     AggregationKind,
     Bools,
     BucketCounts,
+    Cell,
     Counts,
     Floats,
     Ints,
@@ -28,30 +30,38 @@ from exporter.core.counts import (
 )
 from exporter.core.values import AMBIGUOUS_GROUP, MISSING, RARE
 from exporter.metrics import confusion
-from exporter.metrics.confusion import STATES, ConfusionCounts
+from exporter.metrics.confusion import NEGATIVE_STATE, STATES, UNKNOWN_STATE, UNUSABLE_STATE, ConfusionCounts
 from exporter.metrics.spec import AttributeSpec, ModelSpec, Requirement, Scope, Window
 
-# Sums a sheet into [span, cell, measure]. The flag asks for the matured spans in place of the recent ones.
+# Sums bucket counts by [span, cell, measure]. The flag asks for the matured spans in place of the recent ones.
 SpanSummer = Callable[[BucketCounts, bool], Floats]
 
 
-def _state(code: str | int) -> int:
-    """A code's place on an axis of a cube. A class is negative until it is held against the rest."""
-    if isinstance(code, str):
-        return 0
-    return code % ABSENT_NEGATIVE if code >= 0 else 2 if code == UNKNOWN else 3
+def over_windows(windows: Sequence[Window]) -> SpanSummer:
+    """Returns a summer whose spans are the windows. It caches its last sums, since every class reads the same ones."""
+
+    @lru_cache(8)
+    def sum_windows(bucket_counts: BucketCounts, matured: bool) -> Floats:
+        return bucket_counts.totals([window.matured if matured else window.recent for window in windows])
+
+    return sum_windows
 
 
 class _Layout(NamedTuple):
-    shape: tuple[int, ...]  # of one span of a cube
-    places: Ints  # [cell, measure]
-    predicted: Ints  # [cell]: the number of its class, or -1
-    true: Ints
+    """A layout says where each cell of some bucket counts belongs in one span of the confusion counts."""
+
+    shape: tuple[int, ...]  # (group, measure, level, prediction, outcome)
+    places: Ints  # [cell, measure]: the flat index into an array of that shape
+    predicted_class: Ints  # [cell]: the index of the class, or -1; empty unless the model is multiclass
+    true_class: Ints  # [cell]: likewise
 
 
 @dataclass(frozen=True)
 class GroupIndex:
-    """The panels of all classes share one."""
+    """A group index lists one attribute's groups in one segment, and maps its cells into confusion counts.
+
+    The attribute counts of all the classes of a multiclass model share one.
+    """
 
     counts: Counts
     spec: ModelSpec
@@ -63,199 +73,251 @@ class GroupIndex:
     def bucket_counts(self, kind: AggregationKind = AggregationKind.OUTCOMES) -> BucketCounts | None:
         return self.counts.by_aggregation.get((Aggregation(kind, self.attribute.name), self.segment))
 
-    @cached_property
-    def _served_as(self) -> dict[str, str]:
-        """Each group's public name. Rare ones could identify someone, unless the config itself names them."""
-        rows = Counter[str]()
-        for cell, number in bucket_counts.rows_by_cell().items() if (bucket_counts := self.bucket_counts()) else ():
-            rows[cell.group] += number
-        least = self.spec.fewest_to_name
-        names = {name: name if number >= least or name == MISSING else RARE for name, number in rows.items()}
-        return names | {name: name for name in self.attribute.population}
+    def _cells(self, kind: AggregationKind) -> tuple[Cell, ...]:
+        bucket_counts = self.bucket_counts(kind)
+        return bucket_counts.cells if bucket_counts else ()
 
     @cached_property
     def groups(self) -> tuple[str, ...]:
-        return tuple(sorted(set(self._served_as.values()), key=lambda name: (name in (MISSING, RARE), name)))
+        """The names along the group axis: in alphabetical order, with (missing) and (rare) last."""
+        return tuple(sorted(set(self._public_names.values()), key=lambda name: (name in (MISSING, RARE), name)))
+
+    @cached_property
+    def _public_names(self) -> dict[str, str]:
+        """The name under which each group is shown.
+
+        A rare name could identify someone, so it becomes (rare) unless the config's `population` lists it.
+        """
+        rows = Counter[str]()
+        if bucket_counts := self.bucket_counts():
+            for cell, number in bucket_counts.rows_by_cell().items():
+                rows[cell.group] += number
+        fewest = self.spec.fewest_to_name
+        names = {name: name if number >= fewest or name == MISSING else RARE for name, number in rows.items()}
+        return names | {name: name for name in self.attribute.population}
 
     @cached_property
     def real(self) -> Bools:
+        """Which groups may be compared and judged: all but (missing), (rare) and those of the segment (rare)."""
         return np.array([name not in (MISSING, RARE) and self.segment != RARE for name in self.groups], dtype=bool)
 
     @cached_property
     def may_be_reference(self) -> Bools:
+        """Which groups may be the reference: the one that the config names, or else any that is unambiguous."""
         if self.attribute.reference is not None:
             return np.array([name == self.attribute.reference for name in self.groups], dtype=bool)
         return self.unambiguous
 
     @cached_property
     def unambiguous(self) -> Bools:
-        """Which groups are surely groups, and not a non-answer."""
+        """Which groups are surely groups. "NA" may be a non-answer, unless the config names it."""
         ambiguous = {AMBIGUOUS_GROUP} - self.attribute.named
         return np.array([ambiguous.isdisjoint(name.split(" & ")) for name in self.groups], dtype=bool)
 
     @cached_property
     def classes(self) -> list[str]:
-        """The classes that are held against the rest. A rare one is left out, unless the config names it."""
+        """The classes that are each measured against the rest. A rare one is left out, unless the config names it."""
         if not self.spec.multiclass:
             return []
-        bucket_counts, spec, rows = self.counts.by_aggregation[TOTAL, self.segment], self.spec, Counter[str | int]()
-        for cell, number in bucket_counts.rows_by_cell().items():
-            rows.update(dict.fromkeys((cell.prediction, cell.outcome), number))
-        named = {*spec.class_is_favorable, *spec.ruled_classes}
-        return [name for name in self._all_classes if rows[name] >= spec.fewest_to_name or name in named]
+        rows = Counter[str | int]()
+        for cell, number in self.counts.by_aggregation[TOTAL, self.segment].rows_by_cell().items():
+            for name in {cell.prediction, cell.outcome}:
+                rows[name] += number
+        named = {*self.spec.class_is_favorable, *self.spec.ruled_classes}
+        return [name for name in self._all_classes if rows[name] >= self.spec.fewest_to_name or name in named]
 
     @cached_property
     def _all_classes(self) -> list[str]:
         return classes_in(self.counts.by_aggregation[TOTAL, self.segment].cells) if self.spec.multiclass else []
 
     def levels(self, kind: AggregationKind) -> list[str | int]:
+        """Returns the sorted decisions, versions or strata that occur in an aggregation."""
         if kind not in self._levels:
-            self._levels[kind] = (
-                sorted({cell.level for cell in bucket_counts.cells})
-                if (bucket_counts := self.bucket_counts(kind))
-                else []
-            )
+            self._levels[kind] = sorted({cell.level for cell in self._cells(kind)})
         return self._levels[kind]
 
     def places(self, kind: AggregationKind, class_: str) -> tuple[tuple[int, ...], Ints]:
-        """The shape of one span of a cube, and the place in it of each [cell, measure]."""
+        """Returns the shape of one span of the confusion counts, and the flat index in it of each [cell, measure]."""
         if kind not in self._layouts:
             self._layouts[kind] = self._layout(kind)
         shape, places, predicted, true = self._layouts[kind]
-        if not (classes := self._all_classes):
+        classes = self._all_classes
+        if not classes:
             return shape, places
         if class_:
-            number = classes.index(class_) if class_ in classes else len(classes)
-            positive, happened = predicted == number, true == number
+            index = classes.index(class_) if class_ in classes else len(classes)
+            predicted_positive = predicted == index
+            was_positive = true == index
         else:
             # Over all classes at once, a prediction is positive, and so is an outcome that matches it.
-            positive, happened = predicted >= 0, (true >= 0) & (true == predicted)
-        return shape, places + (positive * STATES + happened)[:, None]
+            predicted_positive = predicted >= 0
+            was_positive = (true >= 0) & (true == predicted)
+        # The layout has every class as negative, and positive is one step further along each axis.
+        return shape, places + (predicted_positive * STATES + was_positive)[:, None]
 
     def _layout(self, kind: AggregationKind) -> _Layout:
-        cells = bucket_counts.cells if (bucket_counts := self.bucket_counts(kind)) else ()
-        level = {
-            name: _state(name) if kind is AggregationKind.DECISIONS else at for at, name in enumerate(self.levels(kind))
-        }
-        depth, measures = STATES if kind is AggregationKind.DECISIONS else max(1, len(level)), len(self.spec.measures)
-        size = depth * STATES**2  # of one group's measure
-        group = {name: index * measures * size for index, name in enumerate(self.groups)}
-        first = [
-            group[self._served_as[name]] + (level[at] * STATES + _state(prediction)) * STATES + _state(outcome)
-            for name, at, prediction, outcome in cells
+        cells = self._cells(kind)
+        if kind is AggregationKind.DECISIONS:
+            level_index = {level: _state(level) for level in self.levels(kind)}
+            levels = STATES
+        else:
+            level_index = {level: index for index, level in enumerate(self.levels(kind))}
+            levels = max(1, len(level_index))
+
+        measures = len(self.spec.measures)
+        measure_stride = levels * STATES**2
+        group_offset = {name: index * measures * measure_stride for index, name in enumerate(self.groups)}
+        first_measure = [
+            group_offset[self._public_names[group]]
+            + (level_index[level] * STATES + _state(prediction)) * STATES
+            + _state(outcome)
+            for group, level, prediction, outcome in cells
         ]
-        numbers: dict[str | int, int] = {name: number for number, name in enumerate(self._all_classes)}
+
+        class_index: dict[str | int, int] = {name: index for index, name in enumerate(self._all_classes)}
+        class_cells = cells if class_index else ()
         return _Layout(
-            (len(group), measures, depth, STATES, STATES),
-            np.add.outer(np.array(first, dtype=int), np.arange(measures) * size),
-            np.array([numbers.get(cell.prediction, -1) for cell in cells if numbers], dtype=int),
-            np.array([numbers.get(cell.outcome, -1) for cell in cells if numbers], dtype=int),
+            shape=(len(self.groups), measures, levels, STATES, STATES),
+            places=np.add.outer(np.array(first_measure, dtype=int), np.arange(measures) * measure_stride),
+            predicted_class=np.array([class_index.get(cell.prediction, -1) for cell in class_cells], dtype=int),
+            true_class=np.array([class_index.get(cell.outcome, -1) for cell in class_cells], dtype=int),
         )
 
 
-def over_windows(windows: Sequence[Window]) -> SpanSummer:
-    """It remembers its last sums, since every class reads the same sheets."""
-    return lru_cache(8)(
-        lambda bucket_counts, matured: bucket_counts.totals([w.matured if matured else w.recent for w in windows])
-    )
+def _state(code: str | int) -> int:
+    """Returns the index of a prediction, outcome or decision along its axis of the confusion counts."""
+    if isinstance(code, str):
+        return NEGATIVE_STATE  # until `GroupIndex.places` is asked for this class against the rest
+    if code >= 0:
+        return code % ABSENT_NEGATIVE  # an absent outcome counts as the outcome that it means
+    return UNKNOWN_STATE if code == UNKNOWN else UNUSABLE_STATE
 
 
 class AttributeCounts:
-    """One attribute in one segment, and for a multiclass model perhaps one class against the rest."""
+    """Attribute counts are the counts of one attribute's groups in one segment.
+
+    With `class_`, they treat a multiclass model as a binary one that predicts this class against the rest.
+    """
 
     def __init__(self, group_index: GroupIndex, class_: str = "") -> None:
         self._group_index = group_index
-        self.counts, self.spec, self.attribute = group_index.counts, group_index.spec, group_index.attribute
+        self.counts = group_index.counts
+        self.attribute = group_index.attribute
+        self.scope = Scope(self.attribute.name, group_index.segment, class_)
+        self.groups = group_index.groups
+        self.classes = group_index.classes
+        self.real = group_index.real  # which groups may be compared and judged
+        self.may_be_reference = group_index.may_be_reference
+        self.unambiguous = group_index.unambiguous
+
+        self.spec = group_index.spec
         if not self.spec.class_is_favorable.get(class_, True):
             self.spec = replace(self.spec, positive_is_favorable=False)
-        self.scope = Scope(self.attribute.name, group_index.segment, class_)
-        self.groups, self.classes = group_index.groups, group_index.classes
-        self.real = group_index.real  # which groups may be compared and judged
-        self.may_be_reference, self.unambiguous = group_index.may_be_reference, group_index.unambiguous
         self.has_direction = self.spec.has_direction(class_)
-        provides = self.spec.provides | {Requirement.BINARY} if class_ else self.spec.provides
-        self.provides = provides if self.attribute.population else provides - {Requirement.POPULATION}
+
+        self.provides = self.spec.provides
+        if class_:
+            self.provides |= {Requirement.BINARY}
+        if not self.attribute.population:
+            self.provides -= {Requirement.POPULATION}
 
     def of_class(self, name: str) -> "AttributeCounts":
+        """Returns the counts of the same groups, for one class against the rest."""
         return AttributeCounts(self._group_index, name)
 
     def bucket_counts(self, kind: AggregationKind = AggregationKind.OUTCOMES) -> BucketCounts | None:
+        """Returns the sparse counts of one of the attribute's aggregations, or None if it has none."""
         return self._group_index.bucket_counts(kind)
 
     def levels(self, kind: AggregationKind) -> list[str | int]:
-        """The versions or strata, in the order of a cube's level axis."""
+        """Returns the versions or strata, in the order of the level axis of the confusion counts."""
         return self._group_index.levels(kind)
 
     def confusion(self, kind: AggregationKind, summer: SpanSummer, *, matured: bool) -> ConfusionCounts:
+        """Returns the confusion counts of one aggregation, over the summer's recent or matured spans."""
         measures = self.spec.measures
-        bucket_counts = self.bucket_counts(kind) or BucketCounts(
-            (), np.empty(0, int), np.empty(0, np.int32), np.empty((0, len(measures)))
-        )
+        bucket_counts = self.bucket_counts(kind)
+        if bucket_counts is None:
+            bucket_counts = BucketCounts((), np.empty(0, int), np.empty(0, np.int32), np.empty((0, len(measures))))
         shape, places = self._group_index.places(kind, self.scope.class_)
-        sums, size = summer(bucket_counts, matured), prod(shape)
-        index = np.add.outer(np.arange(len(sums)) * size, places)
-        data = np.bincount(index.ravel(), sums.ravel(), len(sums) * size).astype(float, copy=False)
+        sums = summer(bucket_counts, matured)
+        spans, span_size = len(sums), prod(shape)
+        index = np.add.outer(np.arange(spans) * span_size, places)
+        data = np.bincount(index.ravel(), sums.ravel(), spans * span_size).astype(float, copy=False)
         return ConfusionCounts(data.reshape(-1, *shape), measures)
 
 
 def counts_by_attribute(counts: Counts, spec: ModelSpec) -> Iterator[AttributeCounts]:
-    """Every attribute that is not withheld, in every segment and class."""
+    """Yields the counts of every attribute that is not withheld, in every segment: as a whole, and then by class."""
     for segment in counts.segments:
         for attribute in spec.attributes:
             if (Aggregation(AggregationKind.OUTCOMES, attribute.name), segment) in counts.by_aggregation:
                 group_index = GroupIndex(counts, spec, attribute, segment)
-                yield from (AttributeCounts(group_index, name) for name in ("", *group_index.classes))
+                for class_ in ("", *group_index.classes):
+                    yield AttributeCounts(group_index, class_)
 
 
 class CountsView:
-    """A panel's counts over some spans of time: what the catalogue's formulas read."""
+    """A view is an attribute's counts over some spans of time, such as the windows. It is what every formula reads.
+
+    It offers the confusion counts as `recent`, `matured` and `labelled`. It also has the masks that depend on which
+    side is good for the person: `favorable` and `unfavorable` for the prediction, `favorable_label` and
+    `unfavorable_label` for the outcome, and `favorable_decision` for the final decision.
+    """
 
     def __init__(self, attribute_counts: AttributeCounts, summer: SpanSummer) -> None:
         self.attribute_counts = attribute_counts
         self.spec = attribute_counts.spec
         self._summer = summer
         self._confusions: dict[tuple[AggregationKind, bool], ConfusionCounts] = {}
-        good = attribute_counts.spec.positive_is_favorable
-        self.favorable = confusion.PREDICTED_POSITIVE if good else confusion.PREDICTED_NEGATIVE
-        self.unfavorable = confusion.PREDICTED_NEGATIVE if good else confusion.PREDICTED_POSITIVE
-        self.favorable_label = confusion.WAS_POSITIVE if good else confusion.WAS_NEGATIVE
-        self.unfavorable_label = confusion.WAS_NEGATIVE if good else confusion.WAS_POSITIVE
-        self.granted = confusion.DECIDED_POSITIVE if good else ~confusion.DECIDED_POSITIVE
+        if self.spec.positive_is_favorable:
+            self.favorable, self.unfavorable = confusion.PREDICTED_POSITIVE, confusion.PREDICTED_NEGATIVE
+            self.favorable_label, self.unfavorable_label = confusion.WAS_POSITIVE, confusion.WAS_NEGATIVE
+            self.favorable_decision = confusion.DECIDED_POSITIVE
+        else:
+            self.favorable, self.unfavorable = confusion.PREDICTED_NEGATIVE, confusion.PREDICTED_POSITIVE
+            self.favorable_label, self.unfavorable_label = confusion.WAS_NEGATIVE, confusion.WAS_POSITIVE
+            self.favorable_decision = confusion.DECIDED_NEGATIVE
+
+    @property
+    def recent(self) -> ConfusionCounts:
+        """The counts of the recent spans, for metrics that need no outcome."""
+        return self.confusion(AggregationKind.OUTCOMES)
+
+    @property
+    def matured(self) -> ConfusionCounts:
+        """The counts of the spans whose outcomes are due, as they were logged."""
+        return self.confusion(AggregationKind.OUTCOMES, matured=True)
+
+    @cached_property
+    def labelled(self) -> ConfusionCounts:
+        """The counts for metrics that need outcomes: the matured ones, after `stand_in`."""
+        return self.stand_in(self.matured)
+
+    def stand_in(self, matured: ConfusionCounts) -> ConfusionCounts:
+        """Returns matured counts, with the known outcomes standing in for the rest if the config says that they can."""
+        return matured.covering() if self.spec.representative else matured
 
     def confusion(self, kind: AggregationKind, *, matured: bool = False) -> ConfusionCounts:
+        """Returns the confusion counts of any aggregation. Each is summed only once."""
         if (kind, matured) not in self._confusions:
             self._confusions[kind, matured] = self._summed(kind, matured=matured)
         return self._confusions[kind, matured]
 
     def _summed(self, kind: AggregationKind, *, matured: bool) -> ConfusionCounts:
+        """Sums one aggregation over the spans. A subclass overrides it to lay the spans out differently."""
         return self.attribute_counts.confusion(kind, self._summer, matured=matured)
 
     def by_group(self, of: Callable[[AttributeCounts], ArrayLike]) -> NDArray[Any]:
-        """Something about each of the panel's groups, in the shape of the view's sums."""
+        """Returns the value that `of` gives for each group, shaped to broadcast against the view's sums."""
         return np.asarray(of(self.attribute_counts))
 
     @cached_property
     def real(self) -> Bools:
-        return self.by_group(lambda attribute_counts: attribute_counts.real)
-
-    @property
-    def recent(self) -> ConfusionCounts:
-        return self.confusion(AggregationKind.OUTCOMES)
-
-    @property
-    def matured(self) -> ConfusionCounts:
-        return self.confusion(AggregationKind.OUTCOMES, matured=True)
-
-    def stand_in(self, matured: ConfusionCounts) -> ConfusionCounts:
-        """Matured counts, with known outcomes standing in for the rest where the config says they can."""
-        return matured.covering() if self.spec.representative else matured
-
-    @cached_property
-    def labelled(self) -> ConfusionCounts:
-        return self.stand_in(self.matured)
+        """Which groups may be compared and judged."""
+        return self.by_group(lambda counts: counts.real)
 
     def by_class(self) -> Iterator["CountsView"]:
-        """The same spans, for each class against the rest."""
-        return (
-            CountsView(self.attribute_counts.of_class(name), self._summer) for name in self.attribute_counts.classes
-        )
+        """Yields a view of the same spans for each class against the rest."""
+        for name in self.attribute_counts.classes:
+            yield CountsView(self.attribute_counts.of_class(name), self._summer)

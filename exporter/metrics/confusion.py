@@ -1,4 +1,8 @@
-"""A tally as a dense array, and masks that pick its cells."""
+"""Each group's confusion matrix as a dense array, and the masks that select its cells.
+
+Masks combine with `&`, `|` and `~`. For example, the true positive rate is
+`counts.rate(PREDICTED_POSITIVE, among=LABELLED & WAS_POSITIVE)`.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -9,94 +13,115 @@ import numpy as np
 from exporter.core.counts import Bools, Floats, Measure
 from exporter.metrics.intervals import Mean, Rate, WeightSums, weighted_mean, weighted_rate
 
-# Each of the three axes lists negative, positive, unknown and unusable, in that order.
+# A decision, a prediction and an outcome are each in one of four states. A mask is [decision, prediction, outcome].
 STATES = 4
+NEGATIVE_STATE, POSITIVE_STATE, UNKNOWN_STATE, UNUSABLE_STATE = range(STATES)
 _AXIS = np.arange(STATES)
 _DECISION, _PREDICTION, _OUTCOME = _AXIS[:, None, None], _AXIS[None, :, None], _AXIS[None, None, :]
 
-PREDICTED_NEGATIVE: Bools = _PREDICTION == 0
-PREDICTED_POSITIVE: Bools = _PREDICTION == 1
-PREDICTED: Bools = _PREDICTION < 2
-ANY: Bools = _PREDICTION >= 0
+PREDICTED_NEGATIVE: Bools = _PREDICTION == NEGATIVE_STATE
+PREDICTED_POSITIVE: Bools = _PREDICTION == POSITIVE_STATE
+PREDICTED: Bools = PREDICTED_NEGATIVE | PREDICTED_POSITIVE  # the prediction is usable
+ANY: Bools = PREDICTED | ~PREDICTED
 
-WAS_NEGATIVE: Bools = _OUTCOME == 0
-WAS_POSITIVE: Bools = _OUTCOME == 1
-LABELLED: Bools = PREDICTED & (_OUTCOME < 2)
-BADLY_LABELLED: Bools = PREDICTED & (_OUTCOME == 3)
+WAS_NEGATIVE: Bools = _OUTCOME == NEGATIVE_STATE
+WAS_POSITIVE: Bools = _OUTCOME == POSITIVE_STATE
+_OUTCOME_KNOWN: Bools = WAS_NEGATIVE | WAS_POSITIVE
+LABELLED: Bools = PREDICTED & _OUTCOME_KNOWN
+BADLY_LABELLED: Bools = PREDICTED & (_OUTCOME == UNUSABLE_STATE)
 CORRECT: Bools = LABELLED & (_PREDICTION == _OUTCOME)
 WRONG: Bools = LABELLED & (_PREDICTION != _OUTCOME)
 
-DECIDED_POSITIVE: Bools = _DECISION == 1
-DECIDED: Bools = PREDICTED & (_DECISION < 2)
-BADLY_DECIDED: Bools = PREDICTED & (_DECISION == 3)
+# These apply only to the counts of the DECISIONS aggregation, whose levels are the states of the final decision.
+DECIDED_NEGATIVE: Bools = _DECISION == NEGATIVE_STATE
+DECIDED_POSITIVE: Bools = _DECISION == POSITIVE_STATE
+DECIDED: Bools = PREDICTED & (DECIDED_NEGATIVE | DECIDED_POSITIVE)
+BADLY_DECIDED: Bools = PREDICTED & (_DECISION == UNUSABLE_STATE)
 OVERRIDDEN: Bools = DECIDED & (_DECISION != _PREDICTION)
 
 
 @dataclass(frozen=True)
 class ConfusionCounts:
-    """Sums by [span, group, measure, level, prediction, outcome]. Levels: decisions, versions or strata."""
+    """Confusion counts are the sums of one aggregation by [span, group, measure, level, prediction, outcome].
+
+    The levels are decisions, versions or strata, and an aggregation that has none of these has one level. More axes may
+    come before the span, as in a batch, and they then come first in every result too.
+    """
 
     data: Floats
     measures: tuple[Measure, ...]
 
     def sum(self, mask: Bools, measure: Measure = Measure.WEIGHT) -> Floats:
-        """[span, group]: the measure over the masked cells. Without sampling, every weight is 1."""
-        chosen = np.empty(self.data.shape[-3:])
-        chosen[:] = mask
-        flat = self.data.reshape(-1, len(self.measures), chosen.size)
-        sums: Floats = flat[:, measure.place_in(self.measures)] @ chosen.ravel()
+        """Returns a measure's sum over the masked cells, by [span, group]. Without sampling, each row weighs 1."""
+        selected = np.empty(self.data.shape[-3:])
+        selected[:] = mask
+        flat = self.data.reshape(-1, len(self.measures), selected.size)
+        sums: Floats = flat[:, measure.place_in(self.measures)] @ selected.ravel()
         return sums.reshape(self.data.shape[:-4])
 
     def rows(self, mask: Bools) -> Floats:
+        """Returns the number of logged rows in the masked cells, by [span, group]."""
         return self.sum(mask, Measure.ROWS)
 
     def rate(self, hit: Bools, among: Bools) -> Rate:
+        """Returns P(hit | among): the weight of the cells in both masks ÷ the weight of those in `among`."""
         rows = self.rows(among)
         if Measure.WEIGHT not in self.measures:
-            return Rate(self.sum(hit & among) / rows, rows, rows, rows)
-        return weighted_rate(self.side(hit & among), self.side(~hit & among), rows)
+            return Rate(self.sum(hit & among) / rows, size=rows, rows=rows, weight=rows)
+        return weighted_rate(self.weight_sums(hit & among), self.weight_sums(~hit & among), rows)
 
-    def side(self, mask: Bools) -> WeightSums:
-        weights = (typical for predicted, typical in self._typical_weights if (mask & predicted).any())
-        return WeightSums(self.sum(mask), self.sum(mask, Measure.WEIGHT_2), reduce(np.fmax, weights, np.ones(1)))
+    def weight_sums(self, mask: Bools) -> WeightSums:
+        """Returns Σ w and Σ w² over the masked cells, and the weight that a row in them may have."""
+        weights = (typical for prediction, typical in self._typical_weights if (mask & prediction).any())
+        heaviest = reduce(np.fmax, weights, np.ones(1))
+        return WeightSums(self.sum(mask), self.sum(mask, Measure.WEIGHT_2), heaviest)
 
     @cached_property
     def _typical_weights(self) -> list[tuple[Bools, Floats]]:
-        """Of a row with each prediction, by [span, group]. Everyone's stands in where a group has none."""
-        found = []
-        for predicted in (PREDICTED_POSITIVE, PREDICTED_NEGATIVE):
-            weight, squares = self.sum(predicted), self.sum(predicted, Measure.WEIGHT_2)
+        """The mask of each prediction, with the typical weight of its rows, Σ w² ÷ Σ w, by [span, group].
+
+        A group that has no such rows takes the typical weight of everyone's.
+        """
+        typical = []
+        for prediction in (PREDICTED_POSITIVE, PREDICTED_NEGATIVE):
+            weight, squares = self.sum(prediction), self.sum(prediction, Measure.WEIGHT_2)
             everyone = squares.sum(axis=-1, keepdims=True) / weight.sum(axis=-1, keepdims=True)
-            found.append((predicted, np.where(weight > 0, squares / weight, everyone)))
-        return found
+            typical.append((prediction, np.where(weight > 0, squares / weight, everyone)))
+        return typical
 
     def mean(self, total: Floats, squares: Floats, among: Bools, counted: Measure = Measure.WEIGHT) -> Mean:
-        """The mean of a quantity, from its weighted sum and sum of squares over the cells in `among`."""
-        weight, everyone = self.sum(among, counted), self.sum(among)
-        share = np.where(everyone > 0, weight / everyone, 0)
-        size = everyone**2 / self.sum(among, Measure.WEIGHT_2)
+        """Returns the mean of a quantity x, from `total` = Σ w x and `squares` = Σ w x² over the cells in `among`.
+
+        `counted` is the weight of the rows that have an x, such as SCORED for a score. The effective size is Kish's,
+        (Σ w)² ÷ Σ w², times those rows' share of the weight.
+        """
+        weight, all_weight = self.sum(among, counted), self.sum(among)
+        share = np.where(all_weight > 0, weight / all_weight, 0)
+        size = all_weight**2 / self.sum(among, Measure.WEIGHT_2)
         return weighted_mean(total, squares, weight, size * share, np.rint(self.rows(among) * share))
 
     def by_level(self) -> Self:
-        """The same sums by [level, span, group]."""
+        """Returns the same counts with the level as the first axis, so that their sums are [level, span, group]."""
         return replace(self, data=np.moveaxis(self.data, -3, 0)[..., None, :, :].copy())
 
     def pooled(self) -> Self:
-        """Everyone as one group."""
+        """Returns the counts of everyone as one group."""
         return replace(self, data=self.data.sum(axis=-5, keepdims=True))
 
     def covering(self, *, together: bool = False) -> "ConfusionCounts":
-        """With the known outcomes standing for all predictions of their group and class: weight 1 ÷ coverage.
+        """Returns the counts reweighted so that the rows with a known outcome stand in for those without.
 
-        With `together`, coverage is that of all spans as one, since a short period may hold no outcome.
+        Each is weighted by 1 ÷ coverage, where coverage is the share with a known outcome among the rows of the same
+        group and prediction. With `together`, coverage is that of all spans as one, since a short period may hold no
+        outcome.
         """
         measures = tuple(dict.fromkeys((*self.measures, Measure.WEIGHT, Measure.WEIGHT_2)))
         data = self.data.take([measure.place_in(self.measures) for measure in measures], axis=-4)
         weight = data[..., [measures.index(Measure.WEIGHT)], :, :, :]
         if together:
             weight = weight.sum(axis=0, keepdims=True)
-        known = weight[..., :2].sum(axis=-1, keepdims=True)
-        factor = np.where(known > 0, weight.sum(axis=-1, keepdims=True) / known, 0)
-        factor = factor * (_OUTCOME < 2)
+        known = weight[..., :UNKNOWN_STATE].sum(axis=-1, keepdims=True)
+        factor = np.where(known > 0, weight.sum(axis=-1, keepdims=True) / known, 0) * _OUTCOME_KNOWN
+        # Each measure grows with the power of the weight that it sums.
         powers = np.array([{Measure.ROWS: 0, Measure.WEIGHT_2: 2}.get(measure, 1) for measure in measures])
         return ConfusionCounts(data * factor ** powers[:, None, None, None], measures)

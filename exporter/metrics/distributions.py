@@ -1,4 +1,4 @@
-"""Metrics of a whole attribute or feature: what it stands in for, and how far it has moved."""
+"""The metrics of a whole attribute or feature: whether a feature is a proxy, and how far a distribution has shifted."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from exporter.core.counts import (
     CountsByAggregation,
     FeatureCounts,
     Floats,
+    Ints,
     Measure,
 )
 from exporter.core.values import MISSING
@@ -23,100 +24,129 @@ from exporter.metrics.spec import ModelSpec, Requirement, Scope, Window
 
 @dataclass(frozen=True)
 class ContingencyTable:
-    """Weights by [window, group, feature value], now and in the baseline. An unused axis has length 1."""
+    """A contingency table holds the weight of each group and feature value, in the windows and in the baseline.
+
+    In the table of an attribute alone or a feature alone, the other axis has length 1.
+    """
 
     scope: Scope
-    now: Floats
-    rows: Floats  # [window]
-    size: Floats  # [window], effective
-    then: Floats
+    current: Floats  # [window, group, feature value]
+    rows: Floats  # [window]: logged rows
+    size: Floats  # [window]: the effective sample size, (Σ w)² ÷ Σ w²
+    baseline: Floats  # [group, feature value]
     baseline_rows: float
-
-
-def proxy_strength(spread: ContingencyTable) -> Floats:
-    """Cramér's V with Bergsma's correction for bias."""
-    joint = spread.now / spread.now.sum(axis=(1, 2), keepdims=True)
-    by_group, by_value = joint.sum(axis=2, keepdims=True), joint.sum(axis=1, keepdims=True)
-    phi_2 = np.nansum(joint**2 / (by_group * by_value), axis=(1, 2)) - 1
-    groups, values = ((margin > 0).sum(axis=(1, 2)) - 1 for margin in (by_group, by_value))
-    freedom = spread.size - 1
-    room = np.minimum(groups - groups**2 / freedom, values - values**2 / freedom)
-    return np.where(room > 0, np.sqrt(np.clip((phi_2 - groups * values / freedom) / room, 0, 1)), np.nan)
-
-
-def population_shift(spread: ContingencyTable) -> Floats:
-    """The population stability index. A value absent from one side counts there as half a row."""
-    now, then = spread.now.reshape(len(spread.now), -1), spread.then.reshape(1, -1)
-    shares = [side / side.sum(axis=1, keepdims=True) for side in (now, then)]
-    current = np.where(now > 0, shares[0], 0.5 / spread.rows[:, None])
-    earlier = np.where(then > 0, shares[1], np.divide(0.5, spread.baseline_rows))
-    terms = np.where(now + then > 0, (current - earlier) * np.log(current / earlier), 0)
-    return terms.sum(axis=1)  # type: ignore[no-any-return]
-
-
-def unseen_group_share(spread: ContingencyTable) -> Floats:
-    share: Floats = (spread.now * (spread.then == 0)).sum(axis=(1, 2)) / spread.now.sum(axis=(1, 2))
-    return share
 
 
 @dataclass(frozen=True, kw_only=True)
 class DistributionMetric(Metric):
-    of: Callable[[ContingencyTable], Floats]
-    about: Callable[[Scope], bool]
+    """A distribution metric has one number for a whole attribute or feature, and none for each group."""
 
-    def read(self, spread: ContingencyTable, spec: ModelSpec) -> MetricResult:
-        value = self.of(spread)[:, None]
-        why = np.where(spread.rows > 0, Reason.NONE, Reason.NOT_PRESENT).astype(np.int8)[:, None]
+    of: Callable[[ContingencyTable], Floats]  # the formula, which returns [window]
+    about: Callable[[Scope], bool]  # whether the metric applies to a scope
+
+    def read(self, table: ContingencyTable, spec: ModelSpec) -> MetricResult:
+        """Returns the metric by [window, group], with a single group."""
+        value, rows = self.of(table)[:, None], table.rows[:, None]
+        why = np.where(rows > 0, Reason.NONE, Reason.NOT_PRESENT).astype(np.int8)
         if Requirement.BASELINE in self.needs:
-            why = add_reason(why, spread.baseline_rows < spec.min_group_size, Reason.NO_BASELINE)
+            why = add_reason(why, table.baseline_rows < spec.min_group_size, Reason.NO_BASELINE)
         why = add_reason(why, ~np.isfinite(value), Reason.UNDEFINED)
-        rows = spread.rows[:, None]
-        return MetricResult(without_float_error(value), with_size_reasons(why, rows, spec.min_group_size), rows=rows)
+        why = with_size_reasons(why, rows, spec.min_group_size)
+        return MetricResult(without_float_error(value), why, rows=rows)
 
 
-def _contingency_table(
-    scope: Scope,
-    spec: ModelSpec,
-    bucket_counts: BucketCounts,
-    spans: list[tuple[int, int]],
-    baseline: BucketCounts | None,
-) -> ContingencyTable:
-    sides = [(bucket_counts, bucket_counts.totals(spans))]
-    if baseline:
-        sides.append((baseline, baseline.total(0, 1)[None]))
-    groups: dict[str, int] = {}
-    levels: dict[str | int, int] = {}
-    places = [
-        [(groups.setdefault(c.group, len(groups)), levels.setdefault(c.level, len(levels))) for c in side.cells]
-        for side, _ in sides
-    ]
-    dense = np.zeros((len(groups), len(levels), len(spans) + 1, len(spec.measures)))
-    for (_, sums), place, part in zip(sides, places, (slice(-1), slice(-1, None)), strict=False):
-        np.add.at(dense[:, :, part], tuple(np.array(place).T), sums.swapaxes(0, 1))
-    if scope.attribute and scope.feature and MISSING in groups:
-        dense[groups[MISSING]] = 0
-    rows, weight, squares = (
-        np.moveaxis(dense[..., measure.place_in(spec.measures)], -1, 0)
-        for measure in (Measure.ROWS, Measure.WEIGHT, Measure.WEIGHT_2)
-    )
-    size = weight.sum(axis=(1, 2)) ** 2 / squares.sum(axis=(1, 2))
-    return ContingencyTable(scope, weight[:-1], rows.sum(axis=(1, 2))[:-1], size[:-1], weight[-1], rows[-1].sum())
+def proxy_strength(table: ContingencyTable) -> Floats:
+    """Returns Cramér's V between group and feature value, with Bergsma's correction for bias.
+
+    With φ² = χ² ÷ n, r groups less one, and k values less one:
+
+        V² = (φ² − r k ÷ (n − 1)) ÷ min(r − r² ÷ (n − 1), k − k² ÷ (n − 1)), clipped to [0, 1]
+    """
+    joint = table.current / table.current.sum(axis=(1, 2), keepdims=True)
+    by_group, by_value = joint.sum(axis=2, keepdims=True), joint.sum(axis=1, keepdims=True)
+    phi_2 = np.nansum(joint**2 / (by_group * by_value), axis=(1, 2)) - 1
+    r = (by_group > 0).sum(axis=(1, 2)) - 1
+    k = (by_value > 0).sum(axis=(1, 2)) - 1
+    freedom = table.size - 1
+    corrected = phi_2 - r * k / freedom
+    largest = np.minimum(r - r**2 / freedom, k - k**2 / freedom)
+    return np.where(largest > 0, np.sqrt(np.clip(corrected / largest, 0, 1)), np.nan)
+
+
+def population_shift(table: ContingencyTable) -> Floats:
+    """Returns the population stability index, Σ (p − q) ln(p ÷ q), of each value's share p now and q in the baseline.
+
+    A value that is absent from one side counts there as half a row.
+    """
+    current, baseline = table.current.reshape(len(table.current), -1), table.baseline.reshape(1, -1)
+    p = np.where(current > 0, current / current.sum(axis=1, keepdims=True), 0.5 / table.rows[:, None])
+    q = np.where(baseline > 0, baseline / baseline.sum(axis=1, keepdims=True), np.divide(0.5, table.baseline_rows))
+    index: Floats = np.where(current + baseline > 0, (p - q) * np.log(p / q), 0).sum(axis=1)
+    return index
+
+
+def unseen_group_share(table: ContingencyTable) -> Floats:
+    """Returns the weight of the groups that the baseline lacks ÷ the weight of all groups."""
+    unseen = table.current * (table.baseline == 0)
+    share: Floats = unseen.sum(axis=(1, 2)) / table.current.sum(axis=(1, 2))
+    return share
 
 
 def contingency_tables(
     counts: Counts, feature_counts: FeatureCounts, spec: ModelSpec, windows: Sequence[Window]
 ) -> Iterator[ContingencyTable]:
-    """Each attribute, each feature, and each feature by each attribute, in every segment."""
+    """Yields the table of each attribute, each feature, and each feature by each attribute, in every segment."""
     sources: list[tuple[CountsByAggregation, list[tuple[int, int]]]] = [
         (counts.by_aggregation, [window.recent for window in windows]),
         (feature_counts.by_aggregation, [feature_counts.spans[window.name] for window in windows]),
     ]
     for by_aggregation, spans in sources:
-        for (aggregation, segment), bucket_counts in sorted(by_aggregation.items(), key=lambda item: item[0]):
-            if aggregation.feature or (aggregation.kind is AggregationKind.OUTCOMES and aggregation.attribute):
-                then = Aggregation(AggregationKind.FEATURE, aggregation.attribute, aggregation.feature)
-                if then not in feature_counts.too_many_values:
-                    scope = Scope(aggregation.attribute, segment, feature=aggregation.feature)
-                    yield _contingency_table(
-                        scope, spec, bucket_counts, spans, feature_counts.baseline.get((then, segment))
-                    )
+        for aggregation, segment in sorted(by_aggregation):
+            kind, attribute, feature = aggregation
+            has_table = feature or (kind is AggregationKind.OUTCOMES and attribute)
+            in_baseline = Aggregation(AggregationKind.FEATURE, attribute, feature)
+            if has_table and in_baseline not in feature_counts.too_many_values:
+                current = by_aggregation[aggregation, segment]
+                baseline = feature_counts.baseline.get((in_baseline, segment))
+                yield _contingency_table(Scope(attribute, segment, feature=feature), spec, current, spans, baseline)
+
+
+def _contingency_table(
+    scope: Scope, spec: ModelSpec, current: BucketCounts, spans: list[tuple[int, int]], baseline: BucketCounts | None
+) -> ContingencyTable:
+    """Returns the table of `current` over the spans and of the baseline, with their groups and values aligned."""
+    groups: dict[str, int] = {}
+    values: dict[str | int, int] = {}
+
+    def number_cells(counts: BucketCounts) -> tuple[Ints, ...]:
+        """Returns the group index and the value index of each cell, giving new ones the next free index."""
+        places = [
+            (groups.setdefault(cell.group, len(groups)), values.setdefault(cell.level, len(values)))
+            for cell in counts.cells
+        ]
+        return tuple(np.array(places).T)
+
+    current_places = number_cells(current)
+    baseline_places = number_cells(baseline) if baseline else ()
+
+    # The axes are [group, value, span, measure], and the baseline is one more span after the windows.
+    dense = np.zeros((len(groups), len(values), len(spans) + 1, len(spec.measures)))
+    np.add.at(dense[:, :, :-1], current_places, current.totals(spans).swapaxes(0, 1))
+    if baseline:
+        np.add.at(dense[:, :, -1], baseline_places, baseline.total(0, 1))
+    if scope.attribute and scope.feature and MISSING in groups:
+        dense[groups[MISSING]] = 0  # a proxy is judged among the people whose group is known
+
+    def by_span(measure: Measure) -> Floats:
+        return np.moveaxis(dense[..., measure.place_in(spec.measures)], -1, 0)
+
+    rows, weight = by_span(Measure.ROWS), by_span(Measure.WEIGHT)
+    size = weight.sum(axis=(1, 2)) ** 2 / by_span(Measure.WEIGHT_2).sum(axis=(1, 2))
+    return ContingencyTable(
+        scope,
+        current=weight[:-1],
+        rows=rows.sum(axis=(1, 2))[:-1],
+        size=size[:-1],
+        baseline=weight[-1],
+        baseline_rows=rows[-1].sum(),
+    )

@@ -1,4 +1,11 @@
-"""Each group's own rates and means, from which the catalogue's comparisons are made."""
+"""The formulas of each group's own rates and means. The catalogue publishes them, and compares them between groups.
+
+A formula takes a `CountsView`, and returns an estimate by [span, group] that knows its own confidence bounds. Where it
+divides by zero the result is NaN, which is later withheld with a reason.
+
+P(a | b) is the share of a group's rows with b that also have a. TP, FP, TN and FN are the true and false positives and
+negatives. In a sampled log, every count and mean weights each row by w = 1 ÷ its sample rate.
+"""
 
 from dataclasses import replace
 
@@ -13,221 +20,274 @@ from exporter.metrics.spec import Requirement
 
 
 def outcome_coverage(view: CountsView) -> Rate:
-    return view.matured.rate(LABELLED, PREDICTED)
+    """Returns P(the outcome is known), among the matured predictions."""
+    return view.matured.rate(LABELLED, among=PREDICTED)
 
 
 def group_share(view: CountsView) -> Rate:
-    own, everyone = view.recent.side(PREDICTED), view.recent.pooled().side(PREDICTED)
+    """Returns the group's predictions ÷ everyone's predictions."""
+    own = view.recent.weight_sums(PREDICTED)
+    everyone = view.recent.pooled().weight_sums(PREDICTED)
     others = WeightSums(everyone.weight - own.weight, everyone.squares - own.squares, everyone.heaviest)
     rows = view.recent.rows(PREDICTED).sum(axis=-1, keepdims=True)
     return weighted_rate(own, others, np.broadcast_to(rows, own.weight.shape))
 
 
 def selection_rate(view: CountsView) -> Rate:
-    return view.recent.rate(PREDICTED_POSITIVE, PREDICTED)
+    """Returns P(positive prediction)."""
+    return view.recent.rate(PREDICTED_POSITIVE, among=PREDICTED)
 
 
 def favorable_rate(view: CountsView) -> Rate:
-    return view.recent.rate(view.favorable, PREDICTED)
+    """Returns P(favorable prediction)."""
+    return view.recent.rate(view.favorable, among=PREDICTED)
 
 
 def overall_favorable_rate(view: CountsView) -> Rate:
-    return view.recent.pooled().rate(view.favorable, PREDICTED)
+    """Returns P(favorable prediction) for everyone as one group."""
+    return view.recent.pooled().rate(view.favorable, among=PREDICTED)
 
 
 def unfavorable_rate(view: CountsView) -> Rate:
-    return view.recent.rate(view.unfavorable, PREDICTED)
+    """Returns P(unfavorable prediction)."""
+    return view.recent.rate(view.unfavorable, among=PREDICTED)
 
 
 def accuracy(view: CountsView) -> Rate:
-    return view.labelled.rate(confusion.CORRECT, LABELLED)
+    """Returns P(prediction = outcome), which for a binary model is (TP + TN) ÷ (TP + FP + TN + FN)."""
+    return view.labelled.rate(confusion.CORRECT, among=LABELLED)
 
 
 def precision(view: CountsView) -> Rate:
-    return view.labelled.rate(confusion.WAS_POSITIVE, LABELLED & PREDICTED_POSITIVE)
+    """Returns P(positive outcome | positive prediction) = TP ÷ (TP + FP)."""
+    return view.labelled.rate(confusion.WAS_POSITIVE, among=LABELLED & PREDICTED_POSITIVE)
 
 
 def true_positive_rate(view: CountsView) -> Rate:
-    return view.labelled.rate(PREDICTED_POSITIVE, LABELLED & confusion.WAS_POSITIVE)
+    """Returns P(positive prediction | positive outcome) = TP ÷ (TP + FN)."""
+    return view.labelled.rate(PREDICTED_POSITIVE, among=LABELLED & confusion.WAS_POSITIVE)
 
 
 def false_positive_rate(view: CountsView) -> Rate:
-    return view.labelled.rate(PREDICTED_POSITIVE, LABELLED & confusion.WAS_NEGATIVE)
+    """Returns P(positive prediction | negative outcome) = FP ÷ (FP + TN)."""
+    return view.labelled.rate(PREDICTED_POSITIVE, among=LABELLED & confusion.WAS_NEGATIVE)
 
 
 def false_negative_rate(view: CountsView) -> Rate:
-    return view.labelled.rate(PREDICTED_NEGATIVE, LABELLED & confusion.WAS_POSITIVE)
+    """Returns P(negative prediction | positive outcome) = FN ÷ (TP + FN)."""
+    return view.labelled.rate(PREDICTED_NEGATIVE, among=LABELLED & confusion.WAS_POSITIVE)
 
 
 def false_discovery_rate(view: CountsView) -> Rate:
-    return view.labelled.rate(confusion.WAS_NEGATIVE, LABELLED & PREDICTED_POSITIVE)
+    """Returns P(negative outcome | positive prediction) = FP ÷ (TP + FP)."""
+    return view.labelled.rate(confusion.WAS_NEGATIVE, among=LABELLED & PREDICTED_POSITIVE)
 
 
 def false_omission_rate(view: CountsView) -> Rate:
-    return view.labelled.rate(confusion.WAS_POSITIVE, LABELLED & PREDICTED_NEGATIVE)
+    """Returns P(positive outcome | negative prediction) = FN ÷ (TN + FN)."""
+    return view.labelled.rate(confusion.WAS_POSITIVE, among=LABELLED & PREDICTED_NEGATIVE)
 
 
 def base_rate(view: CountsView) -> Rate:
-    return view.labelled.rate(confusion.WAS_POSITIVE, LABELLED)
+    """Returns P(positive outcome) = (TP + FN) ÷ (TP + FP + TN + FN)."""
+    return view.labelled.rate(confusion.WAS_POSITIVE, among=LABELLED)
 
 
 def favorable_base_rate(view: CountsView) -> Rate:
-    return view.labelled.rate(view.favorable_label, LABELLED)
+    """Returns P(favorable outcome)."""
+    return view.labelled.rate(view.favorable_label, among=LABELLED)
 
 
 def favorable_rate_of_favorable_label(view: CountsView) -> Rate:
-    return view.labelled.rate(view.favorable, LABELLED & view.favorable_label)
+    """Returns P(favorable prediction | favorable outcome), the rate that equal opportunity compares."""
+    return view.labelled.rate(view.favorable, among=LABELLED & view.favorable_label)
 
 
 def favorable_rate_of_unfavorable_label(view: CountsView) -> Rate:
-    return view.labelled.rate(view.favorable, LABELLED & view.unfavorable_label)
+    """Returns P(favorable prediction | unfavorable outcome), the other rate that equalized odds compares."""
+    return view.labelled.rate(view.favorable, among=LABELLED & view.unfavorable_label)
 
 
 def favorable_rate_of_labelled(view: CountsView) -> Rate:
-    return view.labelled.rate(view.favorable, LABELLED)
-
-
-def _odds(share: Rate) -> TransformedEstimate:
-    return TransformedEstimate(share, lambda share: share / (1 - share), lambda odds: odds / (1 + odds))
+    """Returns P(favorable prediction | the outcome is known)."""
+    return view.labelled.rate(view.favorable, among=LABELLED)
 
 
 def treatment_ratio(view: CountsView) -> TransformedEstimate:
-    """False negatives per false positive."""
-    return _odds(view.labelled.rate(PREDICTED_NEGATIVE, confusion.WRONG))
+    """Returns FN ÷ FP, as the odds that a wrong prediction is a negative one."""
+    return _odds(view.labelled.rate(PREDICTED_NEGATIVE, among=confusion.WRONG))
 
 
 def harm_ratio(view: CountsView) -> TransformedEstimate:
-    """Errors against the person per error in their favor."""
-    return _odds(view.labelled.rate(view.unfavorable, confusion.WRONG))
+    """Returns the wrong unfavorable predictions ÷ the wrong favorable ones."""
+    return _odds(view.labelled.rate(view.unfavorable, among=confusion.WRONG))
+
+
+def _odds(rate: Rate) -> TransformedEstimate:
+    """Returns p ÷ (1 − p) for a rate p."""
+    return TransformedEstimate(rate, function=lambda p: p / (1 - p), inverse=lambda odds: odds / (1 + odds))
 
 
 def prediction_bias(view: CountsView) -> Mean:
-    """The share of favorable predictions − that of favorable outcomes, among the same people.
+    """Returns P(favorable prediction) − P(favorable outcome), among the people whose outcome is known.
 
-    A small sample tends to miss errors, so the variance has one heavy error of each kind added, after Bonett and Price.
+    That is the mean m of an x that is 1 for an error in the person's favor, −1 for one against them, and otherwise 0.
+    Its variance is Σ w² (x − m)² ÷ (Σ w)². A small sample tends to miss errors, so the numerator has one heavy error of
+    each kind added, after Bonett and Price.
     """
     counts = view.labelled
-    lucky, unlucky = (counts.side(confusion.WRONG & side) for side in (view.favorable, view.unfavorable))
-    mean = counts.mean(lucky.weight - unlucky.weight, lucky.weight + unlucky.weight, LABELLED)
+    in_favor = counts.weight_sums(confusion.WRONG & view.favorable)
+    against = counts.weight_sums(confusion.WRONG & view.unfavorable)
+    mean = counts.mean(in_favor.weight - against.weight, in_favor.weight + against.weight, among=LABELLED)
     squares = counts.sum(confusion.CORRECT, Measure.WEIGHT_2) * mean.value**2
-    for errors, gain in ((lucky, 1), (unlucky, -1)):
-        squares += (errors.squares + errors.heaviest**2) * (gain - mean.value) ** 2
+    for errors, x in ((in_favor, 1), (against, -1)):
+        squares += (errors.squares + errors.heaviest**2) * (x - mean.value) ** 2
     return replace(mean, variance=squares / mean.weight**2)
 
 
-def _favoring(view: CountsView, mean: Mean) -> Mean:
-    """A mean of predictions or scores, signed so that more is better for the person."""
-    return mean if view.spec.positive_is_favorable else replace(mean, value=-mean.value)
-
-
 def mean_score(view: CountsView) -> Mean:
-    """Also a regression's mean prediction."""
-    total, squares = (view.recent.sum(PREDICTED, measure) for measure in (Measure.SCORE, Measure.SCORE_2))
+    """Returns Σ w s ÷ Σ w over the rows that have a score s. For a regression, s is the prediction."""
+    total = view.recent.sum(PREDICTED, Measure.SCORE)
+    squares = view.recent.sum(PREDICTED, Measure.SCORE_2)
     counted = Measure.SCORED if Requirement.SCORE in view.spec.provides else Measure.WEIGHT
-    return view.recent.mean(total, squares, PREDICTED, counted)
-
-
-def favoring_prediction(view: CountsView) -> Mean:
-    return _favoring(view, mean_score(view))
+    return view.recent.mean(total, squares, among=PREDICTED, counted=counted)
 
 
 def calibration_error(view: CountsView) -> Mean:
-    """The mean of score − outcome. It is undefined for scores that cannot be probabilities."""
+    """Returns the mean of score − outcome. It is undefined for scores that cannot be probabilities."""
     counts, positive = view.labelled, LABELLED & confusion.WAS_POSITIVE
-    score, squares = counts.sum(LABELLED, Measure.SCORE), counts.sum(LABELLED, Measure.SCORE_2)
+    scores = counts.sum(LABELLED, Measure.SCORE)
+    squared_scores = counts.sum(LABELLED, Measure.SCORE_2)
     positives = counts.sum(positive, Measure.SCORED)
     # Within [0, 1] no score is smaller than its square.
-    error = np.where(squares <= score * (1 + 1e-6), score - positives, np.nan)
-    return counts.mean(error, squares - 2 * counts.sum(positive, Measure.SCORE) + positives, LABELLED, Measure.SCORED)
-
-
-def favoring_calibration(view: CountsView) -> Mean:
-    return _favoring(view, calibration_error(view))
-
-
-def _error(view: CountsView, total: Measure, squares: Measure) -> Mean:
-    return view.labelled.mean(view.labelled.sum(LABELLED, total), view.labelled.sum(LABELLED, squares), LABELLED)
+    may_be_probabilities = squared_scores <= scores * (1 + 1e-6)
+    errors = np.where(may_be_probabilities, scores - positives, np.nan)
+    # For an outcome y of 0 or 1, (s − y)² = s² − 2 s y + y.
+    squared_errors = squared_scores - 2 * counts.sum(positive, Measure.SCORE) + positives
+    return counts.mean(errors, squared_errors, among=LABELLED, counted=Measure.SCORED)
 
 
 def mean_error(view: CountsView) -> Mean:
-    return _error(view, Measure.ERROR, Measure.ERROR_2)
-
-
-def favoring_error(view: CountsView) -> Mean:
-    return _favoring(view, mean_error(view))
+    """Returns the mean of prediction − outcome."""
+    return _labelled_mean(view, total=Measure.ERROR, squares=Measure.ERROR_2)
 
 
 def mean_absolute_error(view: CountsView) -> Mean:
-    return _error(view, Measure.ERROR_ABS, Measure.ERROR_2)
+    """Returns the mean of |prediction − outcome|."""
+    return _labelled_mean(view, total=Measure.ERROR_ABS, squares=Measure.ERROR_2)
 
 
 def root_mean_squared_error(view: CountsView) -> TransformedEstimate:
-    return TransformedEstimate(
-        _error(view, Measure.ERROR_2, Measure.ERROR_4),
-        lambda square: np.sqrt(np.maximum(square, 0)),
-        np.square,
-    )
+    """Returns the square root of the mean of (prediction − outcome)²."""
+    mean_square = _labelled_mean(view, total=Measure.ERROR_2, squares=Measure.ERROR_4)
+    return TransformedEstimate(mean_square, function=lambda square: np.sqrt(np.maximum(square, 0)), inverse=np.square)
+
+
+def _labelled_mean(view: CountsView, total: Measure, squares: Measure) -> Mean:
+    """Returns a mean over the rows with an outcome, from the measures that sum a quantity and its square."""
+    counts = view.labelled
+    return counts.mean(counts.sum(LABELLED, total), counts.sum(LABELLED, squares), among=LABELLED)
+
+
+def favoring_prediction(view: CountsView) -> Mean:
+    """Returns the mean prediction, negated if lower predictions are favorable."""
+    return _favoring(view, mean_score(view))
+
+
+def favoring_calibration(view: CountsView) -> Mean:
+    """Returns the mean of score − outcome, negated if lower scores are favorable."""
+    return _favoring(view, calibration_error(view))
+
+
+def favoring_error(view: CountsView) -> Mean:
+    """Returns the mean of prediction − outcome, negated if lower predictions are favorable."""
+    return _favoring(view, mean_error(view))
+
+
+def _favoring(view: CountsView, mean: Mean) -> Mean:
+    """Returns the mean, signed so that more is better for the person."""
+    return mean if view.spec.positive_is_favorable else replace(mean, value=-mean.value)
 
 
 def override_rate(view: CountsView) -> Rate:
-    return view.confusion(AggregationKind.DECISIONS).rate(confusion.OVERRIDDEN, confusion.DECIDED)
+    """Returns P(decision ≠ prediction), among the rows that have a final decision."""
+    return view.confusion(AggregationKind.DECISIONS).rate(confusion.OVERRIDDEN, among=confusion.DECIDED)
 
 
 def error_pass_through_rate(view: CountsView) -> Rate:
-    return view.stand_in(view.confusion(AggregationKind.DECISIONS, matured=True)).rate(
-        ~confusion.OVERRIDDEN, confusion.DECIDED & confusion.WRONG
-    )
+    """Returns P(decision = prediction | prediction ≠ outcome), among the rows that have a final decision."""
+    decisions = view.stand_in(view.confusion(AggregationKind.DECISIONS, matured=True))
+    return decisions.rate(~confusion.OVERRIDDEN, among=confusion.DECIDED & confusion.WRONG)
 
 
 def favorable_decision_rate(view: CountsView) -> Rate:
-    return view.confusion(AggregationKind.DECISIONS).rate(view.granted, confusion.DECIDED)
+    """Returns P(favorable decision), among the rows that have a final decision."""
+    return view.confusion(AggregationKind.DECISIONS).rate(view.favorable_decision, among=confusion.DECIDED)
 
 
-def _population(view: CountsView) -> Floats:
-    return view.by_group(
-        lambda attribute_counts: [
-            attribute_counts.attribute.population.get(group, 0.0) for group in attribute_counts.groups
-        ]
+def representation_ratio(view: CountsView) -> TransformedEstimate:
+    """Returns the group's share of predictions ÷ its share of the population."""
+    population = _population_shares(view)
+    return TransformedEstimate(
+        group_share(view), function=lambda share: share / population, inverse=lambda ratio: ratio * population
     )
 
 
 def in_population(view: CountsView) -> Bools:
-    return _population(view) > 0
+    """Returns which groups the config gives a share of the population."""
+    return _population_shares(view) > 0
 
 
-def representation_ratio(view: CountsView) -> TransformedEstimate:
-    population = _population(view)
-    return TransformedEstimate(group_share(view), lambda share: share / population, lambda ratio: ratio * population)
+def _population_shares(view: CountsView) -> Floats:
+    return view.by_group(lambda counts: [counts.attribute.population.get(group, 0.0) for group in counts.groups])
 
 
 def stratified_favorable_rate(view: CountsView) -> StratifiedRatio:
-    strata = view.confusion(AggregationKind.STRATA)
-    by_stratum = strata.by_level()
+    """Returns the Mantel-Haenszel ratio of P(favorable prediction | stratum), for every pair of groups."""
+    counts = view.confusion(AggregationKind.STRATA)
+    by_stratum = counts.by_level()
     return StratifiedRatio(
-        by_stratum.sum(view.favorable), by_stratum.sum(PREDICTED), strata.rate(view.favorable, PREDICTED)
+        hits=by_stratum.sum(view.favorable),
+        totals=by_stratum.sum(PREDICTED),
+        overall=counts.rate(view.favorable, among=PREDICTED),
     )
 
 
 def standardised_favorable_rate(view: CountsView) -> Rate:
+    """Returns Σ N P(favorable prediction | stratum) ÷ Σ N over the group's strata, where N counts everyone in one."""
     ratio = stratified_favorable_rate(view)
     return replace(ratio.overall, value=ratio.level)
 
 
 def conditional_demographic_disparity(view: CountsView) -> Mean:
-    """Over the strata that hold both predictions, and the people whose group is known."""
+    """Returns Σ N (u − f) ÷ Σ N over the strata that hold both predictions, among the people whose group is known.
+
+    N counts everyone in a stratum, and u and f are the group's shares of its unfavorable and its favorable predictions.
+    The variance is Σ N² (var u + var f) ÷ (Σ N)², and the interval is normal.
+    """
     strata = view.confusion(AggregationKind.STRATA).by_level()
     known = view.real
-    size = (strata.sum(PREDICTED) * known).sum(axis=-1, keepdims=True)
-    shares, variances = [], []
-    for side in (view.unfavorable, view.favorable):
-        members = strata.sum(side) * known
+
+    def among_known(mask: Bools, measure: Measure = Measure.WEIGHT) -> Floats:
+        """Returns the sum over all known groups, by [stratum, span, 1]."""
+        total: Floats = (strata.sum(mask, measure) * known).sum(axis=-1, keepdims=True)
+        return total
+
+    def share_of(prediction: Bools) -> tuple[Floats, Floats, Bools]:
+        """Returns each group's share of a prediction in each stratum, its variance, and where the prediction occurs."""
+        members = strata.sum(prediction) * known
         total = members.sum(axis=-1, keepdims=True)
-        effective = total**2 / (strata.sum(side, Measure.WEIGHT_2) * known).sum(axis=-1, keepdims=True)
-        smoothed = (members / total * effective + 1) / (effective + 2)  # Agresti and Caffo's, for thin strata
-        shares.append(members / total)
-        variances.append(smoothed * (1 - smoothed) / effective)
-        size = size * (total > 0)
-    weights = size / size.sum(axis=0)
-    value = np.where(known & (size.sum(axis=0) > 0), np.nansum(weights * (shares[0] - shares[1]), axis=0), np.nan)
-    rows = (strata.rows(PREDICTED) * (size > 0)).sum(axis=0)
-    return Mean(value, np.nansum(weights**2 * sum(variances), axis=0), np.full_like(value, np.inf), rows, rows)
+        share = members / total
+        size = total**2 / among_known(prediction, Measure.WEIGHT_2)
+        smoothed = (share * size + 1) / (size + 2)  # Agresti and Caffo's, for thin strata
+        return share, smoothed * (1 - smoothed) / size, total > 0
+
+    unfavorable, unfavorable_variance, has_unfavorable = share_of(view.unfavorable)
+    favorable, favorable_variance, has_favorable = share_of(view.favorable)
+    people = among_known(PREDICTED) * (has_unfavorable & has_favorable)
+    weights = people / people.sum(axis=0)
+    defined = known & (people.sum(axis=0) > 0)
+    value = np.where(defined, np.nansum(weights * (unfavorable - favorable), axis=0), np.nan)
+    variance = np.nansum(weights**2 * (unfavorable_variance + favorable_variance), axis=0)
+    rows = (strata.rows(PREDICTED) * (people > 0)).sum(axis=0)
+    return Mean(value, variance, size=np.full_like(value, np.inf), rows=rows, weight=rows)

@@ -1,6 +1,9 @@
-"""One group's rate or mean, with its confidence bounds. What is undefined is NaN.
+"""Estimates and their confidence intervals, all in closed form. Whatever is undefined comes out as NaN.
 
-Every group against every other, as arrays of [..., span, group, reference].
+`Rate`, `Mean` and `TransformedEstimate` hold each group's own number, by [..., span, group]. `Ratio`, `Gap` and
+`StratifiedRatio` compare every group with every other, by [..., span, group, reference].
+
+In the formulas, z is a normal quantile, n an effective sample size, and w the weight of a row.
 """
 
 from collections.abc import Callable
@@ -15,28 +18,28 @@ import numpy as np
 from exporter.core.counts import Floats
 
 Z = float | Floats  # a normal quantile, alone or one per span
-Bounds = tuple[Floats, Floats]
+Bounds = tuple[Floats, Floats]  # lower and upper
 
 _EXPANSION_FREEDOM = 29  # degrees of freedom from which the expansion of Student's quantile is good to three digits
-
-_MAX_NUMBERS = 20_000  # in the pairs of the strata that are summed at once
+_MAX_NUMBERS = 20_000  # the size of the arrays of pairs when several strata are summed at once
 
 
 @cache
 def z_score(tail: float) -> float:
-    """The normal quantile that leaves `tail` above it."""
+    """Returns the normal quantile that leaves the probability `tail` above it: z = −Φ⁻¹(tail)."""
     return -NormalDist().inv_cdf(tail)
 
 
 def z_scores(tails: Floats) -> Floats:
+    """Returns the `z_score` of each tail."""
     return np.array(list(map(z_score, tails.ravel().tolist()))).reshape(tails.shape)
 
 
 @cache
 def student_quantile(tail: float, freedom: int) -> float:
-    """The quantile of Student's t that leaves `tail` above it.
+    """Returns the quantile of Student's t that leaves the probability `tail` above it.
 
-    The distribution is a finite series in x = t ÷ √(freedom + t²), which is inverted by halving.
+    P(|T| < t) is a finite series in x = t ÷ √(freedom + t²), which is inverted by bisection.
     """
     low, high = 0.0, 1.0
     for _ in range(52):
@@ -46,12 +49,20 @@ def student_quantile(tail: float, freedom: int) -> float:
             total += term
             term *= k / (k + 1) * (1 - x * x)
         inside = 2 / pi * (asin(x) + x * sqrt(1 - x * x) * total) if freedom % 2 else x * total
-        low, high = (x, high) if (1 - inside) / 2 > tail else (low, x)
+        if (1 - inside) / 2 > tail:
+            low = x
+        else:
+            high = x
     return low * sqrt(freedom / (1 - low * low))
 
 
 def student_scores(z: Z, freedom: Floats) -> Floats:
-    """The quantiles of Student's t with the same tail as `z`, or NaN with less than one degree of freedom."""
+    """Returns the quantiles of Student's t with the same tail as `z`, or NaN with less than one degree of freedom.
+
+    They are exact for few degrees of freedom d, rounded down, and otherwise come from the Cornish-Fisher expansion:
+
+        t = z + (z³ + z) ÷ (4 d) + (5 z⁵ + 16 z³ + 3 z) ÷ (96 d²)
+    """
     z, freedom = np.broadcast_arrays(z, freedom)
     scores: Floats = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
     whole = np.floor(freedom + 1e-9)
@@ -65,71 +76,83 @@ def student_scores(z: Z, freedom: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Rate:
+    """A rate is each group's proportion p of hits among some of its rows."""
+
     value: Floats
-    size: Floats  # the effective sample size, which is `rows` unless they are weighted
+    size: Floats  # the effective sample size n, which is `rows` unless they are weighted
     rows: Floats  # logged rows in the denominator
     weight: Floats  # how many rows those stand for
 
     @property
     def variance(self) -> Floats:
+        """The variance of the rate, p (1 − p) ÷ n."""
         return self.value * (1 - self.value) / self.size
 
     def bounds(self, z: Z) -> Bounds:
-        """Wilson's score interval."""
-        pull = z * z / self.size
-        centre = self.value + pull / 2
-        spread = np.sqrt(pull * (self.value * (1 - self.value) + pull / 4))
-        lower = np.where(self.value == 0, 0, (centre - spread) / (1 + pull))
-        return lower, np.where(self.value == 1, 1, (centre + spread) / (1 + pull))
+        """Returns Wilson's score interval: (p + c ÷ 2 ± √(c (p (1 − p) + c ÷ 4))) ÷ (1 + c), where c = z² ÷ n."""
+        p, c = self.value, z * z / self.size
+        centre = p + c / 2
+        margin = np.sqrt(c * (p * (1 - p) + c / 4))
+        lower = np.where(p == 0, 0, (centre - margin) / (1 + c))
+        upper = np.where(p == 1, 1, (centre + margin) / (1 + c))
+        return lower, upper
 
 
 class WeightSums(NamedTuple):
-    """The hits or the misses of a weighted rate."""
+    """Weight sums describe some weighted rows, such as the hits or the misses of a rate."""
 
-    weight: Floats
-    squares: Floats  # the sum of squared weights
-    heaviest: Floats  # the weight that a row on this side may have, seen or not
+    weight: Floats  # Σ w
+    squares: Floats  # Σ w²
+    heaviest: Floats  # the weight h that such a row may have, whether or not one was seen
 
     @property
     def typical(self) -> Floats:
-        """With one heavy row added, since a small sample tends to have missed those."""
+        """The typical weight, (Σ w² + h²) ÷ (Σ w + h). One heavy row is added, as a small sample tends to miss them."""
         return (self.squares + self.heaviest**2) / (self.weight + self.heaviest)
 
 
 def weighted_rate(hits: WeightSums, misses: WeightSums, rows: Floats) -> Rate:
-    """The effective size is that of a plain sample with this ratio's variance.
+    """Returns the rate p = the weight of the hits ÷ the weight of all rows.
 
-    Kish's would be ten times too small for a log that keeps every rare flag and a tenth of the rest.
+    Its effective size is that of an unweighted sample with the same variance:
+
+        n = Σ w ÷ ((1 − p) × the typical weight of a hit + p × the typical weight of a miss)
+
+    Kish's effective size would be ten times too small for a log that keeps every rare flag and a tenth of the rest.
     """
-    total = hits.weight + misses.weight
-    value = hits.weight / total
-    return Rate(value, total / ((1 - value) * hits.typical + value * misses.typical), rows, total)
+    weight = hits.weight + misses.weight
+    p = hits.weight / weight
+    size = weight / ((1 - p) * hits.typical + p * misses.typical)
+    return Rate(p, size, rows, weight)
 
 
 @dataclass(frozen=True)
 class Mean:
+    """A mean is each group's average of some quantity. `size`, `rows` and `weight` are as in a rate."""
+
     value: Floats
-    variance: Floats  # of the mean
+    variance: Floats  # of the mean, not of one row
     size: Floats
     rows: Floats
     weight: Floats
 
     def bounds(self, z: Z) -> Bounds:
-        """Student's interval."""
+        """Returns Student's interval: mean ± t √variance, where t has the tail of z and n − 1 degrees of freedom."""
         freedom = np.where(np.isnan(self.variance), np.nan, self.size - 1)
-        spread = student_scores(z, freedom) * np.sqrt(self.variance)
-        return self.value - spread, self.value + spread
+        margin = student_scores(z, freedom) * np.sqrt(self.variance)
+        return self.value - margin, self.value + margin
 
 
 def weighted_mean(total: Floats, squares: Floats, weight: Floats, size: Floats, rows: Floats) -> Mean:
+    """Returns the mean m = Σ w x ÷ Σ w, whose variance is (Σ w x² ÷ Σ w − m²) ÷ (n − 1)."""
     value = total / weight
-    spread = np.maximum(squares / weight - value**2, 0)
-    return Mean(value, np.where(size > 1, spread / (size - 1), np.nan), size, rows, weight)
+    row_variance = np.maximum(squares / weight - value**2, 0)
+    return Mean(value, np.where(size > 1, row_variance / (size - 1), np.nan), size, rows, weight)
 
 
 @dataclass(frozen=True)
 class TransformedEstimate:
-    """A rising function of a rate or mean."""
+    """A transformed estimate is an increasing function f of a rate or mean, such as its odds or its square root."""
 
     inner: Rate | Mean
     function: Callable[[Floats], Floats]
@@ -144,6 +167,7 @@ class TransformedEstimate:
         return self.inner.rows
 
     def bounds(self, z: Z) -> Bounds:
+        """Returns f(lower) and f(upper), from the bounds of the inner estimate."""
         lower, upper = self.inner.bounds(z)
         return self.function(lower), self.function(upper)
 
@@ -152,35 +176,45 @@ Estimate = Rate | Mean | TransformedEstimate
 
 
 class PairwiseComparison(Protocol):
-    """`z` is [..., span, 1] wherever it appears."""
+    """A pairwise comparison holds every group against every other as its reference. `z` is always [..., span, 1]."""
 
     @property
     def rows(self) -> Floats:
-        """[span, group]: the rows behind each group's number."""
+        """The logged rows behind each group's own number, by [span, group]."""
 
     @property
     def level(self) -> Floats:
-        """[span, group]: each group's own number."""
+        """Each group's own number, by [span, group]."""
 
     @property
-    def value(self) -> Floats: ...
+    def value(self) -> Floats:
+        """The ratio or gap, by [span, group, reference]."""
 
-    def lower(self, z: Floats) -> Floats: ...
+    def lower(self, z: Floats) -> Floats:
+        """Returns the lower bound of `value`."""
 
-    def upper(self, z: Floats) -> Floats: ...
+    def upper(self, z: Floats) -> Floats:
+        """Returns the upper bound of `value`."""
 
 
-def _mover_floor(top: Floats, top_lower: Floats, bottom: Floats, bottom_upper: Floats) -> Floats:
-    """Donner and Zou's MOVER lower bound for a ratio, in a form that is stable at zero."""
-    product = top * bottom
-    shrunk = top_lower * (2 * top - top_lower)
-    root = np.sqrt(np.maximum(product**2 - shrunk * bottom_upper * (2 * bottom - bottom_upper), 0))
-    return np.where((top == 0) & ~np.isnan(bottom), 0, shrunk / (product + root))
+def _as_group(values: Floats) -> Floats:
+    """Returns each group's values along the group axis of [..., group, reference]."""
+    return values[..., :, None]
+
+
+def _as_reference(values: Floats) -> Floats:
+    """Returns each group's values along the reference axis of [..., group, reference]."""
+    return values[..., None, :]
+
+
+def _swapped(pairs: Floats) -> Floats:
+    """Returns the pairs with group and reference exchanged."""
+    return pairs.swapaxes(-1, -2)
 
 
 @dataclass(frozen=True)
 class EstimatePairs:
-    """Pairs made from each group's own estimate."""
+    """Estimate pairs are the pairwise comparisons that need only each group's own estimate: ratios and gaps."""
 
     estimate: Estimate
 
@@ -195,93 +229,116 @@ class EstimatePairs:
 
 @dataclass(frozen=True)
 class Ratio(EstimatePairs):
-    """The group's rate ÷ the reference's."""
+    """A ratio is the group's rate a ÷ the reference's rate b."""
 
     @cached_property
     def value(self) -> Floats:
-        return self.level[..., :, None] / self.level[..., None, :]
+        return _as_group(self.level) / _as_reference(self.level)
 
     def lower(self, z: Floats) -> Floats:
+        """Returns Donner and Zou's MOVER bound, in a form that is stable at zero.
+
+        With l the lower bound of a, and u the upper bound of b, it is:
+
+            l (2 a − l) ÷ (a b + √((a b)² − l (2 a − l) u (2 b − u)))
+        """
         lower, upper = self.estimate.bounds(z)
-        level = self.level
-        return _mover_floor(level[..., :, None], lower[..., :, None], level[..., None, :], upper[..., None, :])
+        a, a_lower = _as_group(self.level), _as_group(lower)
+        b, b_upper = _as_reference(self.level), _as_reference(upper)
+        product = a * b
+        numerator = a_lower * (2 * a - a_lower)
+        root = np.sqrt(np.maximum(product**2 - numerator * b_upper * (2 * b - b_upper), 0))
+        return np.where((a == 0) & ~np.isnan(b), 0, numerator / (product + root))
 
     def upper(self, z: Floats) -> Floats:
-        return 1 / self.lower(z).swapaxes(-1, -2)
+        """Returns 1 ÷ the lower bound of b ÷ a."""
+        return 1 / _swapped(self.lower(z))
 
 
 @dataclass(frozen=True)
 class Gap(EstimatePairs):
-    """The reference's number − the group's, or the reverse where less is better. Bounds are Newcombe's."""
+    """A gap is the reference's number − the group's, or the reverse where less is better.
+
+    Its bounds are Newcombe's, which combine the intervals of the two sides of the difference x − y.
+    """
 
     less_is_better: bool = False
 
-    def _oriented(self, shortfall: Floats) -> Floats:
-        return shortfall.swapaxes(-1, -2) if self.less_is_better else shortfall
-
     @cached_property
     def value(self) -> Floats:
-        return self._oriented(self.level[..., None, :] - self.level[..., :, None])
-
-    def _margin(self, z: Floats) -> Floats:
-        lower, upper = self.estimate.bounds(z)
-        return self._oriented(np.hypot((self.level - lower)[..., None, :], (upper - self.level)[..., :, None]))
+        return self._oriented(_as_reference(self.level) - _as_group(self.level))
 
     def lower(self, z: Floats) -> Floats:
-        return self.value - self._margin(z)
+        """Returns x − y − √((x − lower bound of x)² + (upper bound of y − y)²)."""
+        return self.value - self._lower_margin(z)
 
     def upper(self, z: Floats) -> Floats:
-        return self.value + self._margin(z).swapaxes(-1, -2)
+        """Returns x − y + √((upper bound of x − x)² + (y − lower bound of y)²)."""
+        return self.value + _swapped(self._lower_margin(z))
+
+    def _lower_margin(self, z: Floats) -> Floats:
+        lower, upper = self.estimate.bounds(z)
+        return self._oriented(np.hypot(_as_reference(self.level - lower), _as_group(upper - self.level)))
+
+    def _oriented(self, pairs: Floats) -> Floats:
+        return _swapped(pairs) if self.less_is_better else pairs
 
 
 @dataclass(frozen=True)
 class StratifiedRatio:
-    """Mantel and Haenszel's ratio of rates across strata, with Fieller's bounds on Greenland's variance."""
+    """A stratified ratio is Mantel and Haenszel's ratio of two groups' rates, pooled across strata.
+
+    In each stratum the group has k_g hits among n_g, the reference has k_r among n_r, and N = n_g + n_r. Then:
+
+        ratio = R ÷ S, where R = Σ k_g n_r ÷ N and S = Σ k_r n_g ÷ N
+
+    Its bounds are Fieller's, on Greenland's variance: the two roots x of (R − x S)² = z² x V, where
+
+        V = Σ (n_g n_r (k_g + k_r) − k_g k_r N) ÷ N², times the larger of the two groups' design effects
+    """
 
     hits: Floats  # [stratum, span, group]
-    totals: Floats
+    totals: Floats  # [stratum, span, group]
     overall: Rate  # without strata
 
     @property
     def rows(self) -> Floats:
         return self.overall.rows
 
-    @cached_property
-    def _sums(self) -> tuple[Floats, Floats]:
-        """The numerator, whose transpose is the denominator, and its variance per unit of ratio."""
-        top = variance = np.zeros((*self.rows.shape, self.rows.shape[-1]))
-        run = max(1, _MAX_NUMBERS // top.size)
-        for first in range(0, len(self.hits), run):
-            hits, totals = self.hits[first : first + run], self.totals[first : first + run]
-            k_g, n_g, k_r, n_r = (
-                hits[..., :, None],
-                totals[..., :, None],
-                hits[..., None, :],
-                totals[..., None, :],
-            )
-            both = np.maximum(n_g + n_r, 1)
-            top = top + (k_g * n_r / both).sum(axis=0)
-            variance = variance + ((n_g * n_r * (k_g + k_r) - k_g * k_r * both) / both**2).sum(axis=0)
-        design_effect = self.totals.sum(axis=0) / self.overall.size
-        return top, variance * np.maximum(design_effect[..., :, None], design_effect[..., None, :])
-
-    @cached_property
-    def value(self) -> Floats:
-        top, _ = self._sums
-        return top / top.swapaxes(-1, -2)
-
     @property
     def level(self) -> Floats:
-        """The rate that each group would have if it were spread over the strata as everyone is."""
+        """The standardised rate: what each group's rate would be if it were divided among the strata as everyone is."""
         weights = self.totals.sum(axis=-1, keepdims=True) * (self.totals > 0)
         standardised: Floats = np.nansum(weights * self.hits / self.totals, axis=0) / weights.sum(axis=0)
         return standardised
 
+    @cached_property
+    def value(self) -> Floats:
+        numerator, _ = self._numerator_and_variance
+        return numerator / _swapped(numerator)
+
     def lower(self, z: Floats) -> Floats:
-        top, variance = self._sums
-        bottom = top.swapaxes(-1, -2)
-        middle = top * bottom + z[..., None] ** 2 * variance / 2
-        return top**2 / (middle + np.sqrt(np.maximum(middle**2 - (top * bottom) ** 2, 0)))
+        """Returns the smaller root, R² ÷ (M + √(M² − (R S)²)), where M = R S + z² V ÷ 2."""
+        numerator, variance = self._numerator_and_variance
+        product = numerator * _swapped(numerator)
+        middle = product + z[..., None] ** 2 * variance / 2
+        return numerator**2 / (middle + np.sqrt(np.maximum(middle**2 - product**2, 0)))
 
     def upper(self, z: Floats) -> Floats:
-        return 1 / self.lower(z).swapaxes(-1, -2)
+        """Returns the larger root, which is 1 ÷ the lower bound of S ÷ R."""
+        return 1 / _swapped(self.lower(z))
+
+    @cached_property
+    def _numerator_and_variance(self) -> tuple[Floats, Floats]:
+        """R and V, by [span, group, reference]. S is R with group and reference exchanged."""
+        numerator = variance = np.zeros((*self.rows.shape, self.rows.shape[-1]))
+        strata_at_once = max(1, _MAX_NUMBERS // numerator.size)
+        for first in range(0, len(self.hits), strata_at_once):
+            strata = slice(first, first + strata_at_once)
+            k_g, n_g = _as_group(self.hits[strata]), _as_group(self.totals[strata])
+            k_r, n_r = _as_reference(self.hits[strata]), _as_reference(self.totals[strata])
+            both = np.maximum(n_g + n_r, 1)
+            numerator = numerator + (k_g * n_r / both).sum(axis=0)
+            variance = variance + ((n_g * n_r * (k_g + k_r) - k_g * k_r * both) / both**2).sum(axis=0)
+        design_effect = self.totals.sum(axis=0) / self.overall.size
+        return numerator, variance * np.maximum(_as_group(design_effect), _as_reference(design_effect))

@@ -1,6 +1,7 @@
-"""From counts to a table of readings for each attribute.
+"""Computes every metric of a model from its counts, and accounts for the numbers and rows that were left out.
 
-Several panels read as one. With few groups, a formula costs the same for forty panels as for one.
+`measure` is the entry point. It computes similar attributes, segments and classes together in a batch, since with few
+groups a formula costs the same for forty of them as for one.
 """
 
 from collections import Counter, defaultdict
@@ -19,6 +20,8 @@ from exporter.core.counts import (
     UNLISTED,
     Aggregation,
     AggregationKind,
+    BucketCounts,
+    Cell,
     Counts,
     Floats,
 )
@@ -33,13 +36,16 @@ from exporter.metrics.metric_kinds import GroupMetric, Metric
 from exporter.metrics.results import MetricResult, Reason
 from exporter.metrics.spec import ModelSpec, Requirement, Scope, Window
 
-_MAX_COUNTS_BY_ATTRIBUTE = 64
-_MAX_PAIRS = 10_000  # of groups, in a stack of more than one panel; past that, padding costs more than it saves
+_MAX_BATCH_MEMBERS = 64
+_MAX_PAIRS = 10_000  # of groups, in a batch of more than one member; past that, padding costs more than it saves
 
 
 @dataclass(frozen=True)
 class MetricTable:
-    """Readings by [window, group]. A table about a whole attribute or feature has one group, named ""."""
+    """A table holds the results of one scope's metrics by name, each by [window, group].
+
+    A table about a whole attribute or feature has one group, named "", and no attribute counts.
+    """
 
     scope: Scope
     groups: tuple[str, ...]
@@ -48,12 +54,161 @@ class MetricTable:
 
     @property
     def has_direction(self) -> bool:
+        """Whether it is known which prediction is favorable."""
         return self.attribute_counts is None or self.attribute_counts.has_direction
+
+
+@np.errstate(all="ignore")  # what is undefined comes out as NaN, and is given a reason
+def measure(
+    counts: Counts, spec: ModelSpec, windows: Sequence[Window], only: Container[str] = CATALOGUE
+) -> list[MetricTable]:
+    """Returns a table for each attribute in each segment and class, followed by those of the distribution metrics.
+
+    `only` names the group metrics to compute.
+    """
+    counts = counts.pooling_segments(spec.fewest_to_name)
+    return _group_tables(counts, spec, windows, only) + _distribution_tables(counts, spec, windows)
+
+
+def _group_tables(
+    counts: Counts, spec: ModelSpec, windows: Sequence[Window], only: Container[str]
+) -> list[MetricTable]:
+    attributes = list(counts_by_attribute(counts, spec))
+    tables = {each.scope: MetricTable(each.scope, each.groups, {}, each) for each in attributes}
+    for batch in batches(attributes, over_windows(windows)):
+        guards = Guards(batch)
+        for metric in metrics_of(batch.attribute_counts):
+            if metric.name in only:
+                result = metric.read(batch, guards)
+                for index, member in enumerate(batch.members):
+                    tables[member.scope].results[metric.name] = BatchedResult.of(result, index, member)
+    return list(tables.values())
+
+
+def _distribution_tables(counts: Counts, spec: ModelSpec, windows: Sequence[Window]) -> list[MetricTable]:
+    if counts.feature_counts is None:
+        return []
+    metrics = [
+        metric
+        for metric in CATALOGUE.values()
+        if isinstance(metric, DistributionMetric) and _is_wanted(metric, spec, spec.provides)
+    ]
+    tables = []
+    for contingency in contingency_tables(counts, counts.feature_counts, spec, windows):
+        results = {metric.name: metric.read(contingency, spec) for metric in metrics if metric.about(contingency.scope)}
+        if results:
+            tables.append(MetricTable(contingency.scope, ("",), results))
+    return tables
+
+
+def metrics_of(attribute_counts: AttributeCounts) -> list[GroupMetric]:
+    """Returns the group metrics that are computed for these counts, in the order of the catalogue."""
+    spec, scope = attribute_counts.spec, attribute_counts.scope
+
+    def applies(metric: GroupMetric) -> bool:
+        if not _is_wanted(metric, spec, attribute_counts.provides):
+            return False
+        if scope.class_ and Requirement.BINARY not in metric.needs:
+            return False  # it is computed once, for all classes together
+        if metric.needs_direction and not attribute_counts.has_direction and metric.name not in spec.requested:
+            return False
+        return Aggregation(metric.aggregation, scope.attribute) not in attribute_counts.counts.too_many_values
+
+    return [metric for metric in CATALOGUE.values() if isinstance(metric, GroupMetric) and applies(metric)]
+
+
+def _is_wanted(metric: Metric, spec: ModelSpec, provides: frozenset[Requirement]) -> bool:
+    """Returns whether the metric's needs are met and, if it is computed on request, whether it was requested."""
+    requested = spec.in_full or metric.name in spec.requested
+    return provides.issuperset(metric.needs) and (requested or not metric.on_request)
+
+
+class Batch(CountsView):
+    """A batch is one view of several attribute counts, its members.
+
+    Its arrays are [member, span, group], padded with empty groups. The first member is its `attribute_counts`, and
+    speaks for what all members share.
+    """
+
+    def __init__(self, members: Sequence[AttributeCounts], summer: SpanSummer) -> None:
+        super().__init__(members[0], summer)
+        self.members = members
+
+    def _summed(self, kind: AggregationKind, *, matured: bool) -> ConfusionCounts:
+        arrays = [member.confusion(kind, self._summer, matured=matured).data for member in self.members]
+        return ConfusionCounts(_stack_padded(arrays), self.spec.measures)
+
+    def by_group(self, of: Callable[[AttributeCounts], ArrayLike]) -> NDArray[Any]:
+        return _stack_padded([np.asarray(of(member)) for member in self.members])[:, None]
+
+    def by_class(self) -> Iterator[CountsView]:
+        for name in {name for member in self.members for name in member.classes}:
+            yield Batch([member.of_class(name) for member in self.members], self._summer)
+
+
+def _stack_padded(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    """Returns the arrays along a new first axis, each padded with zeros to the largest length on every axis."""
+    shape = map(max, zip(*(array.shape for array in arrays), strict=True))
+    stacked = np.zeros((len(arrays), *shape), arrays[0].dtype)
+    for padded, array in zip(stacked, arrays, strict=True):
+        padded[tuple(map(slice, array.shape))] = array
+    return stacked
+
+
+def batches(counts_by_attribute: Iterable[AttributeCounts], summer: SpanSummer) -> Iterator[Batch]:
+    """Yields batches whose members have the same metrics, the same kind of reference, and about as many groups."""
+    by_key: dict[Hashable, list[AttributeCounts]] = defaultdict(list)
+    for member in sorted(counts_by_attribute, key=lambda member: -len(member.groups)):
+        by_key[_batch_key(member)].append(member)
+    for waiting in by_key.values():
+        while waiting:
+            most_groups = len(waiting[0].groups)
+            size = max(1, min(_MAX_BATCH_MEMBERS, _MAX_PAIRS // most_groups**2))
+            yield Batch(waiting[:size], summer)
+            del waiting[:size]
+
+
+def _batch_key(member: AttributeCounts) -> Hashable:
+    """Returns everything that the members of one batch must have in common."""
+    attribute = member.attribute
+    too_many_values = frozenset(each.kind for each in member.counts.too_many_values if each.attribute == attribute.name)
+    direction = member.has_direction, member.spec.positive_is_favorable
+    return member.provides, attribute.reference is None, direction, too_many_values
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchedResult(MetricResult):
+    """A batched result is one member's part of a batch's result.
+
+    Whatever is computed on demand, such as an interval, is computed once for the whole batch.
+    """
+
+    whole: MetricResult
+    part: tuple[int, slice, slice]  # the member's index into the arrays of `whole`, without the padding
+
+    @classmethod
+    def of(cls, whole: MetricResult, index: int, member: AttributeCounts) -> Self:
+        part = index, slice(None), slice(len(member.groups))
+        reference = None if whole.reference is None else whole.reference[index]
+        rows = None if whole.rows is None else whole.rows[part]
+        return cls(whole.computed[part], whole.why[part], whole.bounds, reference, rows, whole=whole, part=part)
+
+    @property
+    def value(self) -> Floats:
+        return self.whole.value[self.part]
+
+    @property
+    def published_bounds(self) -> Floats:
+        return self.whole.published_bounds[:, *self.part]
+
+    def interval(self, *, simultaneous: bool = False) -> Bounds:
+        lower, upper = self.whole.interval(simultaneous=simultaneous)
+        return lower[self.part], upper[self.part]
 
 
 @dataclass(frozen=True)
 class WithheldNumbers:
-    """One reason why numbers are absent. `group` is empty where that is so for all groups."""
+    """Withheld numbers are those that a group lacks for one reason. `group` is empty if all groups lack them."""
 
     scope: Scope
     window: str
@@ -61,93 +216,44 @@ class WithheldNumbers:
     reason: Reason
 
 
-def _wanted(metric: Metric, spec: ModelSpec, provides: frozenset[Requirement]) -> bool:
-    requested = spec.in_full or metric.name in spec.requested
-    return provides.issuperset(metric.needs) and (requested or not metric.on_request)
-
-
-def metrics_of(attribute_counts: AttributeCounts) -> list[GroupMetric]:
-    return [
-        metric
-        for metric in CATALOGUE.values()
-        if isinstance(metric, GroupMetric)
-        and _wanted(metric, attribute_counts.spec, attribute_counts.provides)
-        and (Requirement.BINARY in metric.needs or not attribute_counts.scope.class_)
-        and (
-            attribute_counts.has_direction
-            or not metric.needs_direction
-            or metric.name in attribute_counts.spec.requested
-        )
-        and Aggregation(metric.aggregation, attribute_counts.attribute.name)
-        not in attribute_counts.counts.too_many_values
-    ]
-
-
-@np.errstate(all="ignore")  # what is undefined comes out as NaN, and is given a reason
-def measure(
-    counts: Counts, spec: ModelSpec, windows: Sequence[Window], only: Container[str] = CATALOGUE
-) -> list[MetricTable]:
-    counts = counts.pooling_segments(spec.fewest_to_name)
-    tables = [
-        MetricTable(attribute_counts.scope, attribute_counts.groups, {}, attribute_counts)
-        for attribute_counts in counts_by_attribute(counts, spec)
-    ]
-    results_of = {table.scope: table.results for table in tables}
-    for batch in batches([table.attribute_counts for table in tables if table.attribute_counts], over_windows(windows)):
-        guards = Guards(batch)
-        for metric in (metric for metric in metrics_of(batch.attribute_counts) if metric.name in only):
-            result = metric.read(batch, guards)
-            for index, attribute_counts in enumerate(batch.counts_by_attribute):
-                results_of[attribute_counts.scope][metric.name] = BatchedResult.of(result, index, attribute_counts)
-    if counts.feature_counts:
-        metrics = [
-            m for m in CATALOGUE.values() if isinstance(m, DistributionMetric) and _wanted(m, spec, spec.provides)
-        ]
-        tables += [
-            MetricTable(spread.scope, ("",), results)
-            for spread in contingency_tables(counts, counts.feature_counts, spec, windows)
-            if (results := {m.name: m.read(spread, spec) for m in metrics if m.about(spread.scope)})
-        ]
-    return tables
-
-
 def withheld(
     counts: Counts, spec: ModelSpec, windows: Sequence[Window], tables: Sequence[MetricTable]
 ) -> Iterator[WithheldNumbers]:
-    """Each reason why numbers are absent, once for each window and group."""
+    """Yields each reason why numbers are absent, once for each window and group however many metrics it affects."""
     for table in tables:
-        seen = np.zeros((len(windows), len(table.groups), len(Reason)), dtype=bool)
-        at = np.indices(seen.shape[:2], sparse=True)
+        occurs = np.zeros((len(windows), len(table.groups), len(Reason)), dtype=bool)
+        every_window, every_group = np.indices(occurs.shape[:2], sparse=True)
         for result in table.results.values():
-            seen[*at, result.why] = True
-        seen[..., : Reason.SMALL_GROUP] = False
-        for window, group, reason in np.argwhere(seen).tolist():
+            occurs[every_window, every_group, result.why] = True
+        occurs[..., : Reason.SMALL_GROUP] = False  # NONE and NOT_PRESENT withhold nothing
+        for window, group, reason in np.argwhere(occurs).tolist():
             yield WithheldNumbers(table.scope, windows[window].name, table.groups[group], Reason(reason))
-    scopes = sorted(
-        {Scope(aggregation.attribute, feature=aggregation.feature) for aggregation in counts.all_too_many_values}
-    )
-    totals = [
-        bucket_counts for (aggregation, _), bucket_counts in counts.by_aggregation.items() if aggregation == TOTAL
-    ]
+
+    too_many_values = sorted({Scope(each.attribute, feature=each.feature) for each in counts.all_too_many_values})
+    totals = [counts.by_aggregation[TOTAL, segment] for segment in counts.segments]
     for name, recent, _ in windows:
-        yield from (WithheldNumbers(scope, name, "", Reason.TOO_MANY_GROUPS) for scope in scopes)
-        if not any(len(bucket_counts.bucket[bucket_counts.between(*recent)]) for bucket_counts in totals):
-            yield from (WithheldNumbers(Scope(a.name), name, "", Reason.NO_PREDICTIONS) for a in spec.attributes)
+        for scope in too_many_values:
+            yield WithheldNumbers(scope, name, "", Reason.TOO_MANY_GROUPS)
+        has_predictions = any(len(total.bucket[total.between(*recent)]) for total in totals)
+        if not has_predictions:
+            for attribute in spec.attributes:
+                yield WithheldNumbers(Scope(attribute.name), name, "", Reason.NO_PREDICTIONS)
 
 
 def non_answers(counts: Counts, spec: ModelSpec, window: Window) -> dict[Scope, dict[str, int]]:
-    """For each attribute and segment, the window's rows of each value that was taken as (missing)."""
-    found = {}
+    """Counts the window's rows of each stored value that was taken as (missing), for each attribute and segment."""
+    by_scope = {}
     for (aggregation, segment), bucket_counts in counts.pooling_segments(spec.fewest_to_name).by_aggregation.items():
-        if aggregation.kind is AggregationKind.NON_ANSWERS:
-            rows = Counter[str]()
-            for cell, number in zip(
-                bucket_counts.cells, bucket_counts.total(*window.recent)[:, 0].tolist(), strict=True
-            ):
-                rows[str(cell.level) if number >= spec.fewest_to_name else RARE] += round(number)
-            if rows := +rows:
-                found[Scope(aggregation.attribute, segment)] = dict(sorted(rows.items()))
-    return dict(sorted(found.items()))
+        if aggregation.kind is not AggregationKind.NON_ANSWERS:
+            continue
+        by_value = Counter[str]()
+        for cell, rows in _rows_by_cell(bucket_counts, *window.recent):
+            value = str(cell.level) if rows >= spec.fewest_to_name else RARE
+            by_value[value] += round(rows)
+        present = {value: rows for value, rows in sorted(by_value.items()) if rows > 0}
+        if present:
+            by_scope[Scope(aggregation.attribute, segment)] = present
+    return dict(sorted(by_scope.items()))
 
 
 UNUSABLE_REASONS = {
@@ -158,111 +264,45 @@ UNUSABLE_REASONS = {
     "conflicting_outcomes": "The outcome rows disagree and cannot be ordered.",
     "unlisted_decision": "The decision is in neither list.",
 }
+_UNUSABLE_PREDICTIONS: dict[str | int, str] = {
+    UNKNOWN: "missing_prediction",
+    UNLISTED: "unlisted_prediction",
+    NO_RATE: "invalid_sample_rate",
+}
+_UNUSABLE_OUTCOMES: dict[str | int, str] = {UNLISTED: "unlisted_label", CONFLICT: "conflicting_outcomes"}
+# A model that lacks the requirement cannot have such rows, so it does not report the reason at all.
+_UNUSABLE_REASON_NEEDS = {
+    "invalid_sample_rate": Requirement.SAMPLE_RATE,
+    "unlisted_label": Requirement.OUTCOMES,
+    "conflicting_outcomes": Requirement.OUTCOMES,
+    "unlisted_decision": Requirement.DECISION,
+}
 
 
 def unusable_rows(counts: Counts, spec: ModelSpec, window: Window) -> dict[str, float]:
-    """Rows left out of a window, recent or matured, by reason."""
-    by_prediction: dict[str | int, str] = {
-        UNKNOWN: "missing_prediction",
-        UNLISTED: "unlisted_prediction",
-        NO_RATE: "invalid_sample_rate",
+    """Counts the unusable rows by reason, from the start of the window's matured span to the end of its recent one."""
+    by_reason = {
+        reason: 0.0
+        for reason in UNUSABLE_REASONS
+        if reason not in _UNUSABLE_REASON_NEEDS or _UNUSABLE_REASON_NEEDS[reason] in spec.provides
     }
-    by_outcome: dict[str | int, str] = {UNLISTED: "unlisted_label", CONFLICT: "conflicting_outcomes"}
-    needs = {"invalid_sample_rate": Requirement.SAMPLE_RATE, "unlisted_decision": Requirement.DECISION}
-    needs |= dict.fromkeys(by_outcome.values(), Requirement.OUTCOMES)
-    rows = {reason: 0.0 for reason in UNUSABLE_REASONS if reason not in needs or needs[reason] in spec.provides}
     for (aggregation, _), bucket_counts in counts.by_aggregation.items():
         if aggregation.attribute:
             continue
-        totals = bucket_counts.total(window.matured[0], window.recent[1])[:, 0].tolist()
-        for cell, number in zip(bucket_counts.cells, totals, strict=True):
-            if aggregation.kind is AggregationKind.DECISIONS:
-                reason = "unlisted_decision" if cell.level == UNLISTED else None
-            else:
-                reason = (
-                    (by_prediction.get(cell.prediction) or by_outcome.get(cell.outcome))
-                    if aggregation == TOTAL
-                    else None
-                )
-            if reason:
-                rows[reason] += number
-    return rows
+        for cell, rows in _rows_by_cell(bucket_counts, window.matured[0], window.recent[1]):
+            if reason := _why_unusable(aggregation, cell):
+                by_reason[reason] += rows
+    return by_reason
 
 
-class Batch(CountsView):
-    """Arrays are [panel, span, group], padded with empty groups. `panel` speaks for what the panels share."""
-
-    def __init__(self, counts_by_attribute: Sequence[AttributeCounts], summer: SpanSummer) -> None:
-        super().__init__(counts_by_attribute[0], summer)
-        self.counts_by_attribute = counts_by_attribute
-
-    def _summed(self, kind: AggregationKind, *, matured: bool) -> ConfusionCounts:
-        confusions = [
-            attribute_counts.confusion(kind, self._summer, matured=matured).data
-            for attribute_counts in self.counts_by_attribute
-        ]
-        return ConfusionCounts(_padded(confusions), self.spec.measures)
-
-    def by_group(self, of: Callable[[AttributeCounts], ArrayLike]) -> NDArray[Any]:
-        return _padded([np.asarray(of(attribute_counts)) for attribute_counts in self.counts_by_attribute])[:, None]
-
-    def by_class(self) -> Iterator[CountsView]:
-        for name in {name for attribute_counts in self.counts_by_attribute for name in attribute_counts.classes}:
-            yield Batch(
-                [attribute_counts.of_class(name) for attribute_counts in self.counts_by_attribute], self._summer
-            )
+def _why_unusable(aggregation: Aggregation, cell: Cell) -> str | None:
+    if aggregation == TOTAL:
+        return _UNUSABLE_PREDICTIONS.get(cell.prediction) or _UNUSABLE_OUTCOMES.get(cell.outcome)
+    if aggregation.kind is AggregationKind.DECISIONS and cell.level == UNLISTED:
+        return "unlisted_decision"
+    return None
 
 
-@dataclass(frozen=True, kw_only=True)
-class BatchedResult(MetricResult):
-    """One panel's part of a stack's reading. What is worked out on demand is worked out for the whole stack."""
-
-    whole: MetricResult
-    at: tuple[int, slice, slice]
-
-    @classmethod
-    def of(cls, whole: MetricResult, index: int, attribute_counts: AttributeCounts) -> Self:
-        at = index, slice(None), slice(len(attribute_counts.groups))
-        reference = None if whole.reference is None else whole.reference[index]
-        rows = None if whole.rows is None else whole.rows[at]
-        return cls(whole.computed[at], whole.why[at], whole.bounds, reference, rows, whole=whole, at=at)
-
-    @property
-    def value(self) -> Floats:
-        return self.whole.value[self.at]
-
-    @property
-    def published_bounds(self) -> Floats:
-        return self.whole.published_bounds[:, *self.at]
-
-    def interval(self, *, simultaneous: bool = False) -> Bounds:
-        lower, upper = self.whole.interval(simultaneous=simultaneous)
-        return lower[self.at], upper[self.at]
-
-
-def _padded(arrays: list[NDArray[Any]]) -> NDArray[Any]:
-    shape = map(max, zip(*(array.shape for array in arrays), strict=True))
-    stacked = np.zeros((len(arrays), *shape), arrays[0].dtype)
-    for place, array in zip(stacked, arrays, strict=True):
-        place[tuple(map(slice, array.shape))] = array
-    return stacked
-
-
-def batches(counts_by_attribute: Iterable[AttributeCounts], summer: SpanSummer) -> Iterator[Batch]:
-    """Panels with the same metrics, the same kind of reference and about the same number of groups go together."""
-    kinds: dict[Hashable, list[AttributeCounts]] = defaultdict(list)
-    for attribute_counts in sorted(counts_by_attribute, key=lambda attribute_counts: -len(attribute_counts.groups)):
-        too_many_values = frozenset(
-            aggregation.kind
-            for aggregation in attribute_counts.counts.too_many_values
-            if aggregation.attribute == attribute_counts.attribute.name
-        )
-        direction = attribute_counts.has_direction, attribute_counts.spec.positive_is_favorable
-        kinds[
-            attribute_counts.provides, attribute_counts.attribute.reference is None, direction, too_many_values
-        ].append(attribute_counts)
-    for alike in kinds.values():
-        while alike:
-            size = max(1, min(_MAX_COUNTS_BY_ATTRIBUTE, _MAX_PAIRS // len(alike[0].groups) ** 2))
-            yield Batch(alike[:size], summer)
-            del alike[:size]
+def _rows_by_cell(bucket_counts: BucketCounts, start: int, stop: int) -> Iterator[tuple[Cell, float]]:
+    """Returns each cell with its logged rows in the buckets from `start` to `stop`."""
+    return zip(bucket_counts.cells, bucket_counts.total(start, stop)[:, 0].tolist(), strict=True)

@@ -1,4 +1,4 @@
-"""One metric's result for every span and group: a number, or the reason why there is none."""
+"""The result of a metric: for every span of time and every group, a number or the reason why there is none."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from exporter.core.counts import Bools, Floats, Ints
 from exporter.metrics.intervals import Bounds
 
-Reasons = NDArray[np.int8]
-TAIL = 0.025  # of a 95% interval
+Reasons = NDArray[np.int8]  # a `Reason` for each number
+TAIL = 0.025  # the probability on each side of a 95% interval
 
 
 class Reason(IntEnum):
-    """Why a number is absent. From SMALL_GROUP on, the name in lower case is a `reason` label."""
+    """A reason says why a number is absent. From SMALL_GROUP on, its name in lower case is a `reason` label."""
 
     NONE = 0
     NOT_PRESENT = 1  # the group has no rows in the window, or the metric does not apply to it
@@ -57,50 +57,53 @@ EXPLANATIONS = {
 
 
 def add_reason(why: Reasons, condition: Bools | np.bool_ | bool, reason: Reason) -> Reasons:
-    """`why`, with `reason` wherever the condition holds and there is no earlier reason."""
+    """Returns `why`, with `reason` wherever the condition holds and there is no earlier reason."""
     return np.where((why == 0) & condition, np.int8(reason), why)
 
 
 @dataclass(frozen=True)
 class MetricResult:
-    """Arrays are [span, group]. `computed` means something only where `why` is NONE or SMALL_GROUP."""
+    """A result holds one metric's numbers, and the reasons why some are withheld, in arrays of [span, group]."""
 
-    computed: Floats
+    computed: Floats  # meaningful only where `why` is NONE or SMALL_GROUP
     why: Reasons
-    # The 95% bounds; with the flag, for all groups together and not each alone.
+    # Computes the 95% bounds. Its argument asks for bounds that hold for all groups simultaneously.
     bounds: Callable[[bool], Bounds] | None = None
-    reference: Ints | None = None  # [span]: the index of the group compared with
-    rows: Floats | None = None  # behind each number
+    reference: Ints | None = None  # [span]: the index of the reference group, or -1 where there is none
+    rows: Floats | None = None  # the logged rows behind each number
 
     @cached_property
     def value(self) -> Floats:
-        """The number to publish, or NaN."""
+        """The numbers to publish, with NaN for those that are withheld."""
         return np.where(self.why == 0, self.computed, np.nan)
 
     @cached_property
     def comparable(self) -> Bools:
-        """Where a rule can judge. A ratio to a rate of zero has no value, yet it has a lower bound."""
+        """Which numbers a rule can judge. A ratio to a rate of zero has no value, yet it has a lower bound."""
         result: Bools = (self.why == 0) | ((self.why == Reason.UNDEFINED) & np.isinf(self.computed))
         return result
 
-    def interval(self, *, simultaneous: bool = False) -> Bounds:
-        """The 95% bounds, which are NaN where there are none and may be infinite."""
-        return self._simultaneous if simultaneous else self._alone
-
-    @cached_property
-    def _alone(self) -> Bounds:
-        return self._interval(together=False)
-
-    @cached_property
-    def _simultaneous(self) -> Bounds:
-        return self._interval(together=True)
-
-    @np.errstate(all="ignore")
-    def _interval(self, *, together: bool) -> Bounds:
-        lower, upper = self.bounds(together) if self.bounds else (np.nan, np.nan)
-        return np.where(self.comparable, lower, np.nan), np.where(self.comparable, upper, np.nan)
-
     @cached_property
     def published_bounds(self) -> Floats:
-        """[side, span, group]: NaN where there is no value."""
+        """The lower and upper bounds to publish, by [side, span, group], with NaN where the number is withheld."""
         return np.where(self.why == 0, self.interval(), np.nan)
+
+    def interval(self, *, simultaneous: bool = False) -> Bounds:
+        """Returns the 95% bounds, which are NaN where there are none and may be infinite.
+
+        They hold for each group by itself or, with `simultaneous`, for all groups at once.
+        """
+        return self._simultaneous_interval if simultaneous else self._individual_interval
+
+    @cached_property
+    def _individual_interval(self) -> Bounds:
+        return self._compute_interval(simultaneous=False)
+
+    @cached_property
+    def _simultaneous_interval(self) -> Bounds:
+        return self._compute_interval(simultaneous=True)
+
+    @np.errstate(all="ignore")
+    def _compute_interval(self, *, simultaneous: bool) -> Bounds:
+        lower, upper = self.bounds(simultaneous) if self.bounds else (np.nan, np.nan)
+        return np.where(self.comparable, lower, np.nan), np.where(self.comparable, upper, np.nan)

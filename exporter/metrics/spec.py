@@ -1,4 +1,4 @@
-"""What the statistics need to know about a model."""
+"""What the statistics need to know about a model, and the windows and scopes for which they are computed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from exporter.core.counts import Measure
 
 
 class Requirement(StrEnum):
-    """Something that a metric needs. The value says what provides it in the config."""
+    """A requirement is something that a metric needs from a model. Its value names what provides it in the config."""
 
     BINARY = "yes/no predictions"
     CLASSES = "task: binary or multiclass"
@@ -27,30 +27,34 @@ class Requirement(StrEnum):
 
 @dataclass(frozen=True)
 class AttributeSpec:
+    """An attribute spec describes one protected attribute, or an intersection of several."""
+
     name: str
-    reference: str | None = None
-    population: Mapping[str, float] = field(default_factory=dict)
+    reference: str | None = None  # the group that the others are compared with; by default, the best-off
+    population: Mapping[str, float] = field(default_factory=dict)  # each group's share of the population
     named: frozenset[str] = frozenset()  # the values and groups that the config names, in any of its parts
     definition: str = ""  # changes whenever the config puts people into other groups, or names another reference
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
+    """A model spec is the part of a model's config that the statistics depend on."""
+
     model: str
     attributes: tuple[AttributeSpec, ...]
     provides: frozenset[Requirement]
     windows: Mapping[str, int]  # seconds by name, shortest first
-    measures: tuple[Measure, ...] = (Measure.ROWS,)
+    measures: tuple[Measure, ...] = (Measure.ROWS,)  # the measure axis of the model's bucket counts
     positive_is_favorable: bool = True
-    matures_after: int = 0
-    complete_after: int = 0
-    observed_always: bool = True
-    representative: bool = False
+    matures_after: int = 0  # seconds from a prediction until its outcome is due
+    complete_after: int = 0  # seconds until all of a bucket's rows have been loaded
+    observed_always: bool = True  # false where only favorable predictions get an outcome
+    representative: bool = False  # whether the known outcomes may stand in for the unknown ones
     min_group_size: int = 30
     features: tuple[str, ...] = ()
     requested: frozenset[str] = frozenset()  # the metrics that a rule or `export` names
     class_is_favorable: Mapping[str, bool] = field(default_factory=dict)  # of the classes that have a direction
-    ruled_classes: frozenset[str] = frozenset()
+    ruled_classes: frozenset[str] = frozenset()  # the classes that a rule names
     in_full: bool = False  # as in `audit`: with the metrics that are exported on request, and rare values by name
 
     @property
@@ -63,12 +67,12 @@ class ModelSpec:
         return 0 if self.in_full else self.min_group_size
 
     def has_direction(self, class_: str) -> bool:
-        """Whether it is known which side is good for the person. Only a class can lack that."""
+        """Returns whether it is known which prediction is favorable. Only for a class can that be unknown."""
         return not class_ or class_ in self.class_is_favorable
 
 
 class Window(NamedTuple):
-    """The buckets of a window: `recent` for predictions, `matured` for whatever needs outcomes."""
+    """A window is two spans of buckets, each a (start, stop): `recent` for predictions, and `matured` for outcomes."""
 
     name: str
     recent: tuple[int, int]
@@ -76,26 +80,39 @@ class Window(NamedTuple):
 
 
 def windows_at(spec: ModelSpec, width: int, now: float) -> list[Window]:
-    """Each window runs from the bucket that holds `now - length`. A partly matured bucket is left out."""
+    """Returns the model's windows, each from the bucket that holds `now - length` to the one that holds `now`.
+
+    The matured span lies `matures_after` earlier, and leaves out a bucket that has only partly matured.
+    """
     stop = int(now // width) + 1
-    ripe = now - spec.matures_after
-    matured_stop = int(ripe // width) if spec.matures_after else stop
+    matured_until = now - spec.matures_after
+    matured_stop = int(matured_until // width) if spec.matures_after else stop
     return [
-        Window(name, (int((now - length) // width), stop), (int((ripe - length) // width), matured_stop))
+        Window(
+            name,
+            recent=(int((now - length) // width), stop),
+            matured=(int((matured_until - length) // width), matured_stop),
+        )
         for name, length in spec.windows.items()
     ]
 
 
 def closed_windows(spec: ModelSpec, width: int, closed: int, now: float) -> list[Window]:
-    """Windows of the same lengths that end with the last closed bucket, or the last that has also matured."""
+    """Returns the model's windows, moved back so that each ends with the last closed bucket.
+
+    The matured span ends with the last bucket that has both closed and matured.
+    """
     stop = min(closed, int(now // width))
-    ripe = min(stop, int((now - spec.matures_after) // width))
-    lengths = {name: -(-length // width) for name, length in spec.windows.items()}
-    return [Window(name, (stop - length, stop), (ripe - length, ripe)) for name, length in lengths.items()]
+    matured_stop = min(stop, int((now - spec.matures_after) // width))
+    lengths = {name: -(-seconds // width) for name, seconds in spec.windows.items()}  # in buckets, rounded up
+    return [
+        Window(name, recent=(stop - length, stop), matured=(matured_stop - length, matured_stop))
+        for name, length in lengths.items()
+    ]
 
 
 class Scope(NamedTuple):
-    """Whom a table of numbers is about. Parts that do not apply are empty."""
+    """A scope says what a table of results is about. The parts that do not apply are empty."""
 
     attribute: str
     segment: str = ""
@@ -104,4 +121,5 @@ class Scope(NamedTuple):
 
     @property
     def labels(self) -> dict[str, str]:
+        """The parts that apply, by the names of their labels."""
         return {name.rstrip("_"): value for name, value in self._asdict().items() if value}
