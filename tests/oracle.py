@@ -38,6 +38,7 @@ def _weighted(rows):
 
 
 def _defined(metrics):
+    """Returns {metric: {group: value}}, without the values that are undefined or infinite."""
     finite = {name: values[np.isfinite(values.astype(float))] for name, values in metrics.items()}
     return {name: values.to_dict() for name, values in finite.items()}
 
@@ -47,28 +48,33 @@ def _by_group(rows, function):
 
 
 def _mean(rows, values):
+    """Returns each group's weighted mean of the values."""
     return _by_group(rows.assign(x=values), lambda part: np.average(part.x, weights=part.weight))
 
 
 def _scored(rows, metric, among=None):
-    """A metric of (outcome, prediction), for the groups with some row in `among`."""
+    """Returns a library's metric of (outcome, prediction), for each group that has some row in `among`."""
     present = rows if among is None else rows[among]
     rows = rows[rows.group.isin(present.group)]
     return _by_group(rows, lambda part: metric(part.outcome, part.prediction, sample_weight=part.weight))
 
 
-class _Comparing:
+class _Comparer:
+    """A comparer sets each group's value against that of the named reference, or else of the best-off group."""
+
     def __init__(self, reference):
         self.reference = reference
 
     def sides(self, values, best="max", by=None):
-        """The values that can be compared, and the reference's."""
+        """Returns the values that can be compared and the reference's. The best-off is picked on `by`, if given."""
         values = values[np.isfinite(values)].drop(MISSING, errors="ignore")
         if len(values) < 2:
             return values, np.nan
         if self.reference is not None:
             return values, values.get(self.reference, np.nan)
-        return values, values.agg(best) if by is None else values[by[values.index].round(12).idxmax()]
+        if by is None:
+            return values, values.agg(best)
+        return values, values[by[values.index].round(12).idxmax()]
 
     def ratio(self, values, best="max"):
         values, reference = self.sides(values, best)
@@ -93,7 +99,7 @@ def _counts(rows):
 
 
 def _confusion(rows, good, compare):
-    """`good` is the favorable prediction."""
+    """Returns the metrics of rows that all have an outcome. `good` is the favorable prediction, 1 or 0."""
     rows = rows.astype({"outcome": int})
     positive, predicted = rows.outcome == 1, rows.prediction == 1
     accuracy = _scored(rows, sklearn.accuracy_score)
@@ -109,13 +115,12 @@ def _confusion(rows, good, compare):
     }
     negative_precision = _scored(rows, partial(sklearn.precision_score, pos_label=0), ~predicted)
     errors = _by_group(rows, _false_negatives_per_false_positive)
-    favorable_label, unfavorable_label = (
-        (rate["true_positive_rate"], rate["false_positive_rate"])
-        if good
-        else (rate["true_negative_rate"], rate["false_negative_rate"])
-    )
-    both = favorable_label.index.intersection(unfavorable_label.index)
-    merited, favored = _mean(rows, rows.outcome == good), _mean(rows, rows.prediction == good)
+    # These are the favorable rates among people with a favorable outcome, and among those with an unfavorable one.
+    among_good = rate["true_positive_rate" if good else "true_negative_rate"]
+    among_bad = rate["false_positive_rate" if good else "false_negative_rate"]
+    both = among_good.index.intersection(among_bad.index)
+    good_outcomes = _mean(rows, rows.outcome == good)
+    favored = _mean(rows, rows.prediction == good)
     del rate["true_negative_rate"]
     return rate | {
         "accuracy": accuracy,
@@ -124,17 +129,16 @@ def _confusion(rows, good, compare):
         "false_discovery_rate": 1 - precision,
         "false_omission_rate": 1 - negative_precision,
         "treatment_ratio": errors,
-        "equal_opportunity_gap": compare.gap(favorable_label),
+        "equal_opportunity_gap": compare.gap(among_good),
         "equalized_odds_gap": np.maximum(
-            compare.gap(favorable_label[both]).abs(),
-            compare.gap(unfavorable_label[both], by=favorable_label[both]).abs(),
+            compare.gap(among_good[both]).abs(), compare.gap(among_bad[both], by=among_good[both]).abs()
         ),
         "accuracy_gap": compare.gap(accuracy),
         "predictive_parity_gap": compare.gap(precision).abs(),
         "false_positive_rate_ratio": compare.ratio(rate["false_positive_rate"], "min"),
         "treatment_equality_gap": compare.gap(errors if good else 1 / errors, "min"),
-        "base_rate_gap": compare.gap(merited),
-        "bias_amplification": compare.gap(favored - merited, by=favored),
+        "base_rate_gap": compare.gap(good_outcomes),
+        "bias_amplification": compare.gap(favored - good_outcomes, by=favored),
     }
 
 
@@ -144,6 +148,7 @@ def _false_negatives_per_false_positive(rows):
 
 
 def _stratified(rows, good, reference):
+    """Returns the metrics that compare groups within each stratum."""
     rows = rows[rows.group != MISSING].assign(favored=rows.prediction == good)
     groups, strata = sorted(set(rows.group)), sorted(set(rows.stratum))
     index = pd.MultiIndex.from_product([groups, [True, False], strata])
@@ -197,7 +202,8 @@ def _scores(rows, good, compare):
 
 @_quietly()
 def binary_metrics(rows, *, favorable="positive", reference=None, population=None):
-    rows, compare, good = _weighted(rows), _Comparing(reference), int(favorable == "positive")
+    """Returns every metric of a binary model for which the rows have the columns."""
+    rows, compare, good = _weighted(rows), _Comparer(reference), int(favorable == "positive")
     selected, favored, unfavored = (
         _scored(rows.assign(outcome=0), partial(fairlearn.selection_rate, pos_label=label))
         for label in (1, good, 1 - good)
@@ -225,11 +231,11 @@ def binary_metrics(rows, *, favorable="positive", reference=None, population=Non
 
 @_quietly()
 def multiclass_metrics(rows, *, reference=None):
-    """By class. The metrics of all classes together are under the empty name."""
+    """Returns the metrics by class. Those of all classes together are under the empty name."""
     rows = _weighted(rows)
     known = rows[rows.outcome.notna()]
     accuracy = _scored(known, sklearn.accuracy_score)
-    found = {"": _defined(_counts(rows) | {"accuracy": accuracy, "accuracy_gap": _Comparing(reference).gap(accuracy)})}
+    found = {"": _defined(_counts(rows) | {"accuracy": accuracy, "accuracy_gap": _Comparer(reference).gap(accuracy)})}
     for name in sorted({*rows.prediction, *known.outcome}):
         outcome = (rows.outcome == name).astype(float).where(rows.outcome.notna())
         against_rest = rows.assign(prediction=(rows.prediction == name).astype(int), outcome=outcome)
@@ -239,7 +245,8 @@ def multiclass_metrics(rows, *, reference=None):
 
 @_quietly()
 def regression_metrics(rows, *, favorable="positive", reference=None):
-    rows, compare, sign = _weighted(rows), _Comparing(reference), 1 if favorable == "positive" else -1
+    """Returns every metric of a regression for which the rows have the columns."""
+    rows, compare, sign = _weighted(rows), _Comparer(reference), 1 if favorable == "positive" else -1
     mean = _mean(rows, rows.prediction)
     found = _counts(rows) | {"mean_prediction": mean, "mean_prediction_gap": compare.gap(sign * mean)}
     if "outcome" in rows:
@@ -253,7 +260,7 @@ def regression_metrics(rows, *, favorable="positive", reference=None):
 
 
 def proxy_strength(groups, values):
-    """Cramér's V of two columns of unweighted rows, with Bergsma's correction."""
+    """Returns Cramér's V of two columns of unweighted rows, with Bergsma's correction."""
     table = pd.crosstab(np.asarray(groups), np.asarray(values)).drop(MISSING, errors="ignore")
     table = table.loc[:, table.sum() > 0].to_numpy()
     n, (r, k) = table.sum(), table.shape
@@ -262,11 +269,12 @@ def proxy_strength(groups, values):
 
 
 def population_shift(now, baseline):
-    """The population stability index of two columns. A value absent from one counts there as half a row."""
+    """Returns the population stability index of two columns. A value absent from one counts there as half a row."""
     counts = pd.concat([pd.Series(side).value_counts() for side in (now, baseline)], axis=1)
     shares = (counts.fillna(0.5) / counts.sum()).to_numpy().T
     return rel_entr(*shares).sum() + rel_entr(*shares[::-1]).sum()
 
 
 def unseen_group_share(now, baseline):
+    """Returns the share of `now` whose value never occurs in the baseline."""
     return 1 - pd.Series(now).isin(set(baseline)).mean()

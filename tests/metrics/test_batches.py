@@ -1,4 +1,4 @@
-"""Panels that are read together give what each gives alone."""
+"""Attribute counts that are computed together in a batch give the results that each gives alone."""
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,8 @@ WINDOWS = [Window("short", (2, 3), (1, 2)), Window("long", (0, 3), (0, 2))]
 NAMES = ["a", "b", "c", "d", "e", "f", "(missing)"]
 
 
-def segment(rng, name, task):
-    """Each has groups, strata, classes and a way of losing outcomes of its own."""
+def random_segment(rng, name, task):
+    """Returns the rows of a segment that has its own groups, strata, classes and way of losing outcomes."""
     size = rng.choice([20, 300, 3000])
     classes = list("xyz")[: rng.integers(2, 4)] if task == "multiclass" else [0, 1]
     rows = pd.DataFrame(
@@ -49,7 +49,7 @@ def segment(rng, name, task):
 @np.errstate(all="ignore")
 def test_no_segment_changes_another_segments_numbers(task, columns, keys, reference):
     rng = np.random.default_rng(0)
-    rows = pd.concat([segment(rng, f"s{number}", task) for number in range(70)], ignore_index=True)
+    rows = pd.concat([random_segment(rng, f"s{number}", task) for number in range(70)], ignore_index=True)
     attributes = {"g": {"reference": reference, "population": {"a": 0.5, "absent": 0.1}}}
     model = reporting_all(configured(columns, task=task, attributes=attributes, split_by="customer", **keys))
     tables = measure(counted(rows, model), model.spec, WINDOWS)

@@ -1,4 +1,4 @@
-"""Each metric against other libraries' implementations, on seeded random rows."""
+"""Checks each metric against other libraries' implementations, on seeded random rows."""
 
 from dataclasses import replace
 
@@ -28,7 +28,7 @@ def people(rng, size):
 
 
 def coin(rng, by):
-    """A yes or no whose chance depends on `by`."""
+    """Returns a 1 or 0 for each row, with a chance that depends on its value in `by`."""
     codes, names = pd.factorize(by)
     return (rng.random(len(by)) < rng.beta(1.5, 1.5, len(names))[codes]).astype(int)
 
@@ -38,13 +38,14 @@ def sometimes_unknown(rng, values):
 
 
 def setting(seed):
-    """Eight seeds go through every combination."""
+    """Returns a generator, rows with groups, config keys, prediction columns and the reference for a seed.
+
+    Any eight consecutive seeds cover every combination of favorable side, reference and sampling.
+    """
     rng = np.random.default_rng(seed)
-    favorable, reference, sampled = (
-        ("positive", "negative")[seed % 2],
-        (None, "b")[seed // 2 % 2],
-        seed // 4 % 2,
-    )
+    favorable = "negative" if seed & 1 else "positive"
+    reference = "b" if seed & 2 else None
+    sampled = bool(seed & 4)
     rows = people(rng, 400 if seed < 8 else rng.integers(8, 50))
     if sampled:
         rows["weight"] = rng.choice([1, 2.5, 10], len(rows))
@@ -53,14 +54,15 @@ def setting(seed):
 
 
 def values_of(table):
+    """Returns {metric: {group: value}} for the first window, without the values that are withheld."""
     return {
-        name: {group: value for group, value in zip(table.groups, result.value[0], strict=True) if value == value}
+        name: {group: value for group, value in zip(table.groups, result.value[0], strict=True) if not np.isnan(value)}
         for name, result in table.results.items()
     }
 
 
 def assert_agrees(table, expected):
-    """Equal in value and in where they are defined. Returns the metrics that had a value."""
+    """Asserts that the same values are defined and that they are equal, and returns the metrics that had a value."""
     # A guard also takes a group out of the running for reference, which the other libraries cannot know.
     reasons = Reason.SELECTIVE_OUTCOMES, Reason.NO_OUTCOMES
     guarded = {name for name, result in table.results.items() if np.isin(result.why, reasons).any()}
@@ -94,7 +96,7 @@ def check_regression(seed):
     return assert_agrees(table, oracle.regression_metrics(rows, favorable=keys["favorable"], reference=reference))
 
 
-def check_spreads(seed):
+def check_distributions(seed):
     rng = np.random.default_rng(seed)
     now, then = people(rng, 500).assign(prediction=1), people(rng, 300)
     now["value"] = rng.integers(0, 3, len(now)) + coin(rng, now.group)
@@ -102,7 +104,7 @@ def check_spreads(seed):
     baseline = {"since": "2020-01-01", "until": "2020-02-01"}
     model = configured(features=["f"], baseline=baseline, windows=["30d"])
 
-    def tallied(rows, *scopes):
+    def histograms(rows, *scopes):
         columns = {"g": {"group": rows.group}, "f": {"level": rows.value}, "": {}}
         ones = np.zeros(len(rows), int), np.ones((len(rows), 1))
         return {
@@ -112,13 +114,18 @@ def check_spreads(seed):
 
     feature_counts = FeatureCounts(
         0,
-        tallied(now, ("g", "f"), ("", "f")),
+        histograms(now, ("g", "f"), ("", "f")),
         {"30d": (0, 1)},
-        tallied(then, ("g", ""), ("", "f")),
+        histograms(then, ("g", ""), ("", "f")),
         frozenset(),
     )
     tables = assessed(replace(counted(now, model), feature_counts=feature_counts), model).tables
-    found = {(t.scope, name): v[""] for t in tables if not t.attribute_counts for name, v in values_of(t).items()}
+    found = {
+        (table.scope, name): values[""]
+        for table in tables
+        if not table.attribute_counts
+        for name, values in values_of(table).items()
+    }
     assert found == pytest.approx(
         {
             (Scope("g", feature="f"), "proxy_strength"): oracle.proxy_strength(now.group, now.value),
@@ -131,13 +138,13 @@ def check_spreads(seed):
 
 
 @pytest.mark.parametrize("seed", range(24))
-@pytest.mark.parametrize("check", [check_binary, check_regression, check_spreads])
+@pytest.mark.parametrize("check", [check_binary, check_regression, check_distributions])
 def test_metrics_agree_with_other_libraries(check, seed):
     assert check(seed)
 
 
-def test_those_checks_reach_the_whole_catalogue():
-    assert check_binary(4) | check_regression(4) | check_spreads(4) == set(CATALOGUE)
+def test_every_metric_in_the_catalogue_is_checked_against_another_library():
+    assert check_binary(4) | check_regression(4) | check_distributions(4) == set(CATALOGUE)
 
 
 @pytest.mark.parametrize("seed", [0, 2, 4, 6, 8, 14])
@@ -172,8 +179,8 @@ def test_the_worst_group_has_fairlearns_summary_values(seed):
         assert worst(found[name].values()) == pytest.approx(expected)
 
 
-def yes_and_no(*cells):
-    """From (group, stratum, favored, all)."""
+def rows_from_cells(*cells):
+    """Returns the rows of some cells, each given as (group, stratum, favorable predictions, all predictions)."""
     rows = [(group, stratum, int(i < k)) for group, stratum, k, n in cells for i in range(n)]
     return pd.DataFrame(rows, columns=["group", "stratum", "prediction"])
 
@@ -181,7 +188,7 @@ def yes_and_no(*cells):
 @pytest.mark.parametrize("favored", [0, 1, 17, 40])
 def test_intervals_of_rates_and_gaps_are_wilsons_and_newcombes(favored):
     model = configured(attributes={"g": {"reference": "b"}})
-    rows = yes_and_no(("a", "", favored, 40), ("b", "", 55, 90))
+    rows = rows_from_cells(("a", "", favored, 40), ("b", "", 55, 90))
     results = assessed(counted(rows, model), model).tables[0].results
     rate, gap = (np.array(results[n].interval())[:, 0, 0] for n in ("favorable_rate", "demographic_parity_gap"))
     assert rate == pytest.approx(proportion_confint(favored, 40, method="wilson"))
@@ -196,7 +203,9 @@ def test_the_interval_of_a_mean_is_students():
 
 
 def test_on_simpsons_paradox_only_the_plain_ratio_is_past_the_limit():
-    rows = yes_and_no(("a", "easy", 640, 800), ("a", "hard", 40, 200), ("b", "easy", 164, 200), ("b", "hard", 168, 800))
+    rows = rows_from_cells(
+        ("a", "easy", 640, 800), ("a", "hard", 40, 200), ("b", "easy", 164, 200), ("b", "hard", 168, 800)
+    )
     rules = [{"metric": name, "min": 0.8} for name in ("disparate_impact", "conditional_disparate_impact")]
     model = configured(control="stratum", rules=rules)
     evaluation = assessed(counted(rows, model), model)

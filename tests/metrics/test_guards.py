@@ -1,3 +1,5 @@
+"""The guards withhold metrics that unusable rows or selective outcomes would bias, and leave the others."""
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,10 @@ from tests.stores import DAY, NOW
 
 
 def results(groups, *, favorable="positive", min_group_size=30, **options):
-    """Each group has (bad, good, unknown) outcomes of the refused, and then of the approved."""
+    """Returns the results for groups that are each given as [the refused, the approved].
+
+    Each side lists its rows with a bad, a good and an unknown outcome, and perhaps those with an unusable one.
+    """
     flip = favorable == "negative"
     cells = {
         Cell(group, "", approved ^ flip, outcome): np.array([rows])
@@ -29,7 +34,7 @@ ONLY_APPROVED = {"a": [(0, 0, 300), (20, 100, 0)], "b": [(0, 0, 100), (30, 200, 
 
 
 @pytest.mark.parametrize("favorable", ["positive", "negative"])
-def test_outcomes_of_approved_people_alone_withhold_what_needs_both(favorable):
+def test_outcomes_of_approved_people_alone_withhold_metrics_that_need_both_predictions(favorable):
     found = results(ONLY_APPROVED, favorable=favorable)
     for metric in ("equal_opportunity_gap", "accuracy", "base_rate_gap", "true_positive_rate", "bias_amplification"):
         assert why(found, metric) == [Reason.SELECTIVE_OUTCOMES] * 2
@@ -37,16 +42,16 @@ def test_outcomes_of_approved_people_alone_withhold_what_needs_both(favorable):
     assert (why(found, "precision") == [Reason.NONE] * 2) == (favorable == "positive")
 
 
-def test_declaring_it_changes_the_reason():
+def test_declaring_that_only_approved_people_have_outcomes_changes_the_reason():
     assert why(results(ONLY_APPROVED, observed_when="favorable")) == [Reason.OUTCOMES_NOT_OBSERVED] * 2
 
 
-def test_too_few_refusals_to_prove_it_still_give_no_gap_of_zero():
+def test_too_few_refusals_to_prove_selective_outcomes_still_give_no_gap_of_zero():
     few = {"a": [(0, 0, 1), (5, 40, 0)], "b": [(0, 0, 1), (5, 40, 0)]}
     assert why(results(few)) == [Reason.NO_OUTCOMES] * 2
 
 
-def test_a_small_group_shares_the_verdict_on_everyone():
+def test_a_small_group_is_withheld_when_everyones_outcomes_are_selective():
     groups = {"a": [(40, 10, 950), (200, 800, 0)], "b": [(2, 1, 2), (10, 40, 0)]}
     assert why(results(groups), "accuracy") == [Reason.SELECTIVE_OUTCOMES] * 2
 

@@ -1,4 +1,4 @@
-"""Quick versions of the simulations in benchmarks/alarms/intervals.py."""
+"""Checks that intervals cover the truth, with quick versions of the simulations in benchmarks/alarms/intervals.py."""
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ def test_intervals_cover_and_a_fair_model_is_seldom_found_unfair(groups, named, 
 
 
 def test_a_sampled_log_gives_the_full_logs_metrics_within_its_intervals():
-    """Every flag is kept, and a tenth of the rest."""
+    """The sampled log keeps every flagged row, and a tenth of the rest."""
     rng, size = np.random.default_rng(0), 60_000
     rows = pd.DataFrame({"group": rng.choice(["a", "b"], size), "outcome": (rng.random(size) < 0.02).astype(int)})
     flag_rate = np.where(rows.outcome, 0.5, np.where(rows.group == "a", 0.012, 0.004))
