@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from exporter.report.status import Status, combine, rule_statuses, summaries_by_scope
+from exporter.report.status import Status, model_summary, rule_statuses
 from exporter.state.database import StateDatabase
 from tests.grafana.generated import RULES_FILE
 from tests.servers import find_program
@@ -61,14 +61,13 @@ def in_gauges(scrape):
 
 
 def on_page(evaluation):
-    judged = rule_statuses(evaluation)
-    marked = {
-        (j.verdict.rule.metric, j.verdict.rule.window, scope.attribute, scope.segment, j.verdict.table.groups[group])
-        for scope, found in judged.items()
-        for j in found
-        for group in np.flatnonzero(j.levels == Status.BREACH)
-    }
-    assert (combine(summaries_by_scope(evaluation, judged).values()).level is Status.BREACH) == bool(marked)
+    marked = set()
+    for scope, of_scope in rule_statuses(evaluation).items():
+        for rule_status in of_scope:
+            rule, groups = rule_status.verdict.rule, rule_status.verdict.table.groups
+            for index in np.flatnonzero(rule_status.statuses == Status.BREACH):
+                marked.add((rule.metric, rule.window, scope.attribute, scope.segment, groups[index]))
+    assert (model_summary(evaluation).status is Status.BREACH) == bool(marked)
     return marked
 
 

@@ -1,1 +1,1 @@
-"""One-off analyses of past periods, read straight from the source."""
+"""This package holds the one-off analyses of past periods, audit and backfill, which read straight from the source."""

@@ -1,23 +1,29 @@
-"""Counts and assesses one model over one period.
+"""The audit of a model over one period: what it holds, and how it is read from the source.
 
-Local Law 144's scoring rate: each group's share of scores above the median of its segment.
+An `Audit` is the one result that the terminal tables, the JSON, the CSV and the HTML report all render.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from exporter.alarms.episodes import Episode
 from exporter.alarms.evaluation import Evaluation, assess, find_breaches
+from exporter.alarms.rules import Finding, findings
 from exporter.alarms.unjudged_rules import UnjudgedRule, unjudged_rules
 from exporter.config.model import aggregations_of, measures_of
 from exporter.config.resolve import ResolvedModel
 from exporter.core.counts import Aggregation, AggregationKind, Counts, Measure
 from exporter.core.durations import format_instant
 from exporter.core.errors import ConfigError, ExporterError
-from exporter.core.values import normalise
-from exporter.metrics.results import Reason
-from exporter.metrics.spec import Scope, Window, windows_at
+from exporter.core.values import MISSING, normalise
+from exporter.metrics.catalogue import CATALOGUE
+from exporter.metrics.measure import MetricTable
+from exporter.metrics.metric_kinds import Count, GroupMetric, Statistic
+from exporter.metrics.results import MetricResult, Reason
+from exporter.metrics.spec import ModelSpec, Requirement, Scope, Window, windows_at
 from exporter.refresh.cache import closed_before
 from exporter.source.connection import Database
 from exporter.source.features import above_median, count_features
@@ -26,41 +32,129 @@ from exporter.source.query.validation import describe_too_many_values, verify_li
 from exporter.source.reader import Progress, Reader, count_between_and_by_bucket
 from exporter.source.schema.inspection import summarise_times
 
-_WINDOW = "audit"
+_WINDOW = "audit"  # The name of the only window in an audit's evaluation.
+_MAY_BE_EXCLUDED = 0.02  # Local Law 144 lets an auditor leave out a category with less than this share.
+
+_TimeRange = tuple[int, int]  # In epoch seconds, from the first up to but not including the second.
+_ScoringRates = dict[tuple[Scope, str], float]  # By scope and group.
 
 
 @dataclass(frozen=True)
 class Period:
-    """A window's length, or a range in epoch seconds, or neither for the model's longest window."""
+    """A period is a window's length, or a range in epoch seconds. With neither, it is the model's longest window."""
 
     window: int | None = None
     since: int | None = None
     until: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """A figure is one metric's value for one group, with its 95% interval. What is absent or infinite is None.
+
+    A count is an int. A small group's own rates have a value and are marked as withheld too: they are shown, but never
+    compared or judged.
+    """
+
+    value: float | None
+    lower: float | None = None
+    upper: float | None = None
+    withheld: Reason = Reason.NONE
+    reference: str | None = None  # The group that the value is compared with.
+
+
+@dataclass(frozen=True)
+class LocalLaw144Figures:
+    """These are the figures that New York City's Local Law 144 asks for about one group, which it calls a category.
+
+    `rates` has those of the following that the model allows:
+    - `scoring_rate` is the share of the group's scores that are above the median of its segment.
+    - `impact_ratio` is the favorable rate ÷ the highest of any known category, whatever that category's size.
+    - `scoring_impact_ratio` is the same ratio of the shares of scores on the favorable side of the median.
+    """
+
+    under_2_percent: bool
+    rates: dict[str, Figure]
+
+
+@dataclass(frozen=True)
+class GroupFigures:
+    """These are one group's figures, by metric. For the metrics of a whole attribute or feature, `group` is empty."""
+
+    scope: Scope
+    group: str
+    metrics: dict[str, Figure]
+    is_small: bool = False
+    local_law_144: LocalLaw144Figures | None = None  # A multiclass model has none.
+
+    @property
+    def all_figures(self) -> dict[str, Figure]:
+        """Returns the metrics, followed by the rates of Local Law 144."""
+        return self.metrics | self.local_law_144.rates if self.local_law_144 else self.metrics
+
+    @property
+    def is_under_2_percent(self) -> bool:
+        return self.local_law_144 is not None and self.local_law_144.under_2_percent
+
+    @property
+    def has_unusable_predictions(self) -> bool:
+        """Returns whether so many of the group's predictions are unusable that all its rates are withheld."""
+        return "group_share" in self.metrics and self.metrics["group_share"].withheld is Reason.UNUSABLE_ROWS
+
+
+@dataclass(frozen=True)
+class AttributeFigures:
+    """These are the figures of every group of one attribute, in one segment and perhaps for one class."""
+
+    scope: Scope
+    groups: tuple[GroupFigures, ...]
+    possible_metrics: tuple[str, ...]  # Those that it has, or would have if the model had outcomes. A class lists none.
+    unknown: int | None  # The predictions whose group is (missing), which Local Law 144 asks for.
+
+
 @dataclass(frozen=True)
 class Audit:
-    """The snapshot has one window. Ranges are epoch seconds, from the first up to the second."""
+    """An audit holds everything that was found about one model in one period."""
 
-    evaluation: Evaluation
-    recent: tuple[int, int]
-    matured: tuple[int, int]
-    scoring: dict[tuple[Scope, str], float]  # each group's share above the median score
-    breaches: tuple[Episode, ...]  # those that the daemon's test confirms in the period, the earliest first
+    evaluation: Evaluation  # Its only window is the period.
+    recent: _TimeRange  # The times of the predictions that were counted.
+    matured: _TimeRange  # The times of those that are old enough to have an outcome.
+    attributes: tuple[AttributeFigures, ...]
+    columns: tuple[GroupFigures, ...]  # The metrics of whole attributes and features.
+    findings: tuple[Finding, ...]
+    breaches: tuple[Episode, ...]  # Those that the daemon's test confirms in the period, the earliest first.
     unjudged: tuple[UnjudgedRule, ...]
-    advice: str  # on how to find the rows, where the period has none
+    advice: str  # How to find the rows, if the period has none.
     problems: tuple[str, ...]
 
     @property
+    def groups(self) -> list[GroupFigures]:
+        """Returns the figures of every group of every attribute."""
+        return [group for attribute in self.attributes for group in attribute.groups]
+
+    @property
+    def has_outcomes(self) -> bool:
+        return Requirement.OUTCOMES in self.evaluation.spec.provides
+
+    @property
+    def unusable_rows(self) -> dict[str, int]:
+        """Returns the number of rows that were left out, for each reason that can apply to the model."""
+        return {reason: round(rows) for reason, rows in self.evaluation.unusable.items()}
+
+    @property
+    def open_breaches(self) -> list[Episode]:
+        """Returns the breaches that are still open at the end of the period."""
+        return [episode for episode in self.breaches if episode.ended is None]
+
+    @property
     def failed(self) -> bool:
-        """Whether a finding is significant, or a breach is still open at the end of the period."""
-        significant = any(verdict.suspected.any() for verdict in self.evaluation.verdicts)
-        return significant or any(episode.ended is None for episode in self.breaches)
+        """Returns whether a finding is significant or a breach is still open."""
+        return any(finding.significant for finding in self.findings) or bool(self.open_breaches)
 
 
 @dataclass(frozen=True)
 class AuditReport:
-    """This holds the audits of several models, and a message for whatever could not be audited."""
+    """A report holds the audits of several models, and a message for whatever could not be audited."""
 
     audits: tuple[Audit, ...]
     errors: tuple[str, ...]
@@ -90,37 +184,24 @@ def audit_models(
     begin: Callable[[str], Progress],
 ) -> AuditReport:
     """Returns the audits of these models. With a segment, those that have no rows of it are left out."""
-    if segment is not None and not (models := {name: each for name, each in models.items() if each.model.split_by}):
-        raise ConfigError("--segment: applies only to a model with split_by")
+    if segment is not None:
+        models = {name: resolved for name, resolved in models.items() if resolved.model.split_by}
+        if not models:
+            raise ConfigError("--segment: applies only to a model with split_by")
     audits: list[Audit] = []
     errors: list[str] = []
-    absent: list[str] = []
+    segment_errors: list[str] = []
     for name, resolved in models.items():
         try:
             audits.append(audit(resolved, databases[name], period, now, segment, begin(f"{name}: counting")))
             errors += audits[-1].problems
         except NoSuchSegmentError as error:
-            absent.append(str(error))
+            segment_errors.append(str(error))
         except ExporterError as error:
             errors.append(str(error))
-    return AuditReport(tuple(audits), tuple(dict.fromkeys(errors if errors or audits else absent)), now)
-
-
-def _ranges(
-    resolved: ResolvedModel, reader: Reader, period: Period, now: float
-) -> tuple[tuple[int, int], tuple[int, int]]:
-    present, delay = int(now) + 1, resolved.spec.matures_after
-    if period.since is None and period.until is None:
-        spec = replace(resolved.spec, windows={_WINDOW: period.window or resolved.model.longest.seconds})
-        width = reader.width
-        [window] = windows_at(spec, width, now)
-        recent, matured = ((start * width, min(stop * width, present)) for start, stop in window[1:])
-        return recent, matured
-    until = present if period.until is None else period.until
-    since = until - resolved.model.longest.seconds if period.since is None else period.since
-    if since >= until:
-        raise ConfigError(f"--since: must be before {format_instant(until)}")
-    return (since, until), (since, max(since, min(until, present - delay)) if delay else until)
+    if not audits and not errors:
+        errors = segment_errors
+    return AuditReport(tuple(audits), tuple(dict.fromkeys(errors)), now)
 
 
 def audit(
@@ -131,57 +212,84 @@ def audit(
     segment: str | None = None,
     progress: Progress | None = None,
 ) -> Audit:
-    """The audit of one model. With a segment, no other segment's rows are read, so nothing in it can tell of them."""
-    model = resolved.model
-    if segment is not None:
-        segment = normalise(segment)
-        if (narrowed := only_segment(database, resolved.name, model, segment)) is None:
-            raise NoSuchSegmentError(f'--segment: there are no rows of "{segment}"')
-        model = narrowed
-    # Every segment has counts for every bucket, which are too many to fetch in one statement.
-    reader = Reader(database, resolved.name, model, cautious=bool(model.split_by) and segment is None)
-    recent, matured = _ranges(resolved, reader, period, now)
+    """Returns the audit of one model. With a segment, no other segment's rows are read, so none can show in it."""
+    reader = _open_reader(resolved, database, segment)
+    recent, matured = _time_ranges(resolved, reader.width, period, now)
+    since, until = recent
+
+    # The ranges between these edges serve as the buckets of `counts`, so the period need not fall on real buckets.
     edges = sorted({*recent, *matured})
-    aggregations = [
-        aggregation for aggregation in aggregations_of(model) if aggregation.kind is not AggregationKind.VERSIONS
-    ]
-    counts, by_bucket = count_between_and_by_bucket(reader, aggregations, edges, progress)
+    aggregations = [each for each in aggregations_of(reader.model) if each.kind is not AggregationKind.VERSIONS]
+    counts, counts_by_bucket = count_between_and_by_bucket(reader, aggregations, edges, progress)
     verify_lists(reader.schema, counts.by_aggregation, edges[0], edges[-1])
-    windows = windows_at(resolved.spec, reader.width, min(now, recent[1]))
-    starts = {window.name: max(recent[0], window.recent[0] * reader.width) for window in windows}
-    feature_counts = count_features(reader, counts, starts | {_WINDOW: recent[0]}, recent[1], progress)
-    window = Window(_WINDOW, *((edges.index(start), edges.index(stop)) for start, stop in (recent, matured)))
-    # Every rule is held against this one period, and a half-loaded batch is reported as it stands.
-    rules = list(dict.fromkeys(replace(rule, window=_WINDOW, confirm=True) for rule in resolved.rules))
+
+    rule_windows = windows_at(resolved.spec, reader.width, min(now, until))
+    starts = {window.name: max(since, window.recent[0] * reader.width) for window in rule_windows}
+    feature_counts = count_features(reader, counts, starts | {_WINDOW: since}, until, progress)
     counts = replace(counts, feature_counts=feature_counts)
+    counts_by_bucket = replace(counts_by_bucket, feature_counts=feature_counts)
+
+    # Every rule is held against this one period, and a half-loaded batch is reported as it stands.
+    window = Window(_WINDOW, *((edges.index(start), edges.index(stop)) for start, stop in (recent, matured)))
+    rules = list(dict.fromkeys(replace(rule, window=_WINDOW, confirm=True) for rule in resolved.rules))
     evaluation = assess(counts, replace(resolved.spec, in_full=True, complete_after=0), rules, [window], now)
-    empty = any(entry.reason is Reason.NO_PREDICTIONS for entry in evaluation.withheld)
-    advice = _where_the_rows_are(reader, recent[0], int(now)) if empty else ""
+
+    is_empty = any(entry.reason is Reason.NO_PREDICTIONS for entry in evaluation.withheld)
+    advice = _where_the_rows_are(reader, since, int(now)) if is_empty else ""
     unjudged = [
         replace(entry, advice=advice) if advice and entry.reason is Reason.NO_PREDICTIONS else entry
         for entry in unjudged_rules(evaluation)
     ]
+    scoring_rates = _scoring_rates(reader, counts, since, until)
+    group_tables = [table for table in evaluation.tables if table.attribute_counts and table.groups]
+    column_tables = [table for table in evaluation.tables if table.attribute_counts is None]
     return Audit(
         evaluation=evaluation,
         recent=recent,
         matured=matured,
-        scoring=scoring_rates(reader, counts, *recent),
-        breaches=_breaches(resolved, replace(by_bucket, feature_counts=feature_counts), recent, now),
+        attributes=tuple(_attribute_figures(table, evaluation.spec, scoring_rates) for table in group_tables),
+        columns=tuple(group for table in column_tables for group in _group_figures(table, evaluation.spec)),
+        findings=tuple(findings(evaluation.verdicts)),
+        breaches=_breaches(resolved, counts_by_bucket, recent, now),
         unjudged=tuple(unjudged),
         advice=advice,
-        problems=tuple(describe_too_many_values(resolved.name, model, counts.all_too_many_values)),
+        problems=tuple(describe_too_many_values(resolved.name, reader.model, counts.all_too_many_values)),
     )
 
 
-def _breaches(resolved: ResolvedModel, counts: Counts, period: tuple[int, int], now: float) -> tuple[Episode, ...]:
-    since, until = period
-    closed = min(closed_before(now, counts.width, resolved.spec.complete_after), -(-until // counts.width))
-    found = find_breaches(replace(counts, closed=closed), resolved.spec, resolved.rules, now, until)
-    during = (episode for episode in found if episode.ended is None or episode.ended > since)
-    return tuple(sorted(during, key=lambda episode: (episode.started, episode.subject)))
+def _open_reader(resolved: ResolvedModel, database: Database, segment: str | None) -> Reader:
+    """Returns a reader of all the model's rows, or of one segment's."""
+    if segment is None:
+        # Every segment has counts for every bucket, which are too many to fetch in one statement.
+        return Reader(database, resolved.name, resolved.model, cautious=bool(resolved.model.split_by))
+    segment = normalise(segment)
+    narrowed = only_segment(database, resolved.name, resolved.model, segment)
+    if narrowed is None:
+        raise NoSuchSegmentError(f'--segment: there are no rows of "{segment}"')
+    return Reader(database, resolved.name, narrowed, cautious=False)
+
+
+def _time_ranges(resolved: ResolvedModel, width: int, period: Period, now: float) -> tuple[_TimeRange, _TimeRange]:
+    """Returns the times of the period's predictions, and the times of those whose outcomes count."""
+    present = int(now) + 1
+    if period.since is None and period.until is None:
+        spec = replace(resolved.spec, windows={_WINDOW: period.window or resolved.model.longest.seconds})
+        [window] = windows_at(spec, width, now)
+        recent, matured = (
+            (start * width, min(stop * width, present)) for start, stop in (window.recent, window.matured)
+        )
+        return recent, matured
+    until = present if period.until is None else period.until
+    since = until - resolved.model.longest.seconds if period.since is None else period.since
+    if since >= until:
+        raise ConfigError(f"--since: must be before {format_instant(until)}")
+    delay = resolved.spec.matures_after
+    matured_until = max(since, min(until, present - delay)) if delay else until
+    return (since, until), (since, matured_until)
 
 
 def _where_the_rows_are(reader: Reader, since: int, now: int) -> str:
+    """Returns advice on which period to ask for, when this one has no predictions."""
     schema = reader.schema
     times = schema.time and summarise_times(schema.predictions, schema.time, since, now)
     if not times or times.oldest is None or times.newest is None:
@@ -190,22 +298,138 @@ def _where_the_rows_are(reader: Reader, since: int, now: int) -> str:
     return f"The predictions are outside this period: they run from {first} to {last}. Try --since {first}."
 
 
-def scoring_rates(reader: Reader, counts: Counts, start: int, stop: int) -> dict[tuple[Scope, str], float]:
-    names = [
+def _breaches(resolved: ResolvedModel, counts: Counts, period: _TimeRange, now: float) -> tuple[Episode, ...]:
+    """Returns the episodes that a running daemon would have had open at some time in the period."""
+    since, until = period
+    closed = min(closed_before(now, counts.width, resolved.spec.complete_after), math.ceil(until / counts.width))
+    episodes = find_breaches(replace(counts, closed=closed), resolved.spec, resolved.rules, now, until)
+    in_period = (episode for episode in episodes if episode.ended is None or episode.ended > since)
+    return tuple(sorted(in_period, key=lambda episode: (episode.started, episode.subject)))
+
+
+def _scoring_rates(reader: Reader, counts: Counts, start: int, stop: int) -> _ScoringRates:
+    """Returns each group's share of scores above the median of its segment, or nothing if there are no scores."""
+    attributes = [
         name
         for name in reader.model.groupings
         if Aggregation(AggregationKind.OUTCOMES, name) not in counts.too_many_values
     ]
-    above = above_median(reader, start, stop) if names and counts.by_aggregation else None
-    if above is None:
+    is_above = above_median(reader, start, stop) if attributes and counts.by_aggregation else None
+    if is_above is None:
         return {}
-    counted = reader.count(
-        [Aggregation(AggregationKind.FEATURE, name, "score") for name in names], start, stop, (), feature=above
-    )
+    aggregations = [Aggregation(AggregationKind.FEATURE, name, "score") for name in attributes]
+    counted = reader.count(aggregations, start, stop, (), feature=is_above)
     weight = Measure.WEIGHT.place_in(measures_of(reader.model))
-    sides: dict[tuple[Scope, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
+    below_and_above: dict[tuple[Scope, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
     for (aggregation, segment), bucket_counts in counted.by_aggregation.items():
         for cell, total in zip(bucket_counts.cells, bucket_counts.total(0, 1)[:, weight].tolist(), strict=True):
             if cell.level in ("0", "1") and total:
-                sides[Scope(aggregation.attribute, segment), cell.group][int(cell.level)] += total
-    return {key: higher / (lower + higher) for key, (lower, higher) in sides.items()}
+                below_and_above[Scope(aggregation.attribute, segment), cell.group][int(cell.level)] += total
+    return {key: above / (below + above) for key, (below, above) in below_and_above.items()}
+
+
+def _attribute_figures(table: MetricTable, spec: ModelSpec, scoring_rates: _ScoringRates) -> AttributeFigures:
+    assert table.attribute_counts is not None
+    groups = _group_figures(table, spec)
+    unknown = None
+    if not spec.multiclass:
+        unknown = sum(_predictions(group) for group in groups if group.group == MISSING)
+        references = list(compress(table.groups, table.attribute_counts.unambiguous))
+        groups = _with_local_law_144(groups, references, spec, scoring_rates)
+    provides = table.attribute_counts.provides | {Requirement.OUTCOMES}
+    possible = [m.name for m in CATALOGUE.values() if isinstance(m, GroupMetric) and provides.issuperset(m.needs)]
+    return AttributeFigures(table.scope, tuple(groups), () if table.scope.class_ else tuple(possible), unknown)
+
+
+def _group_figures(table: MetricTable, spec: ModelSpec) -> list[GroupFigures]:
+    by_metric = {name: _figures(name, result, table.groups) for name, result in table.results.items()}
+    groups = []
+    for index, group in enumerate(table.groups):
+        metrics = {name: figures[index] for name, figures in by_metric.items()}
+        groups.append(GroupFigures(table.scope, group, metrics, _is_small(metrics, spec)))
+    return groups
+
+
+def _figures(name: str, result: MetricResult, groups: Sequence[str]) -> list[Figure]:
+    """Returns one metric's figure for each group."""
+    metric = CATALOGUE[name]
+    no_bounds = [math.nan] * len(groups)
+    lower, upper = (side[0].tolist() for side in result.interval()) if metric.interval else (no_bounds, no_bounds)
+    reference = None if result.reference is None else groups[int(result.reference[0])]
+    figures = []
+    for index, (computed, code) in enumerate(zip(result.computed[0].tolist(), result.why[0].tolist(), strict=True)):
+        why = Reason(code)
+        withheld = why if why >= Reason.SMALL_GROUP else Reason.NONE
+        is_shown = why is Reason.NONE or (why is Reason.SMALL_GROUP and isinstance(metric, Statistic))
+        value = finite(computed) if is_shown else None
+        if isinstance(metric, Count):
+            value = round(value or 0)
+        if value is None:
+            figures.append(Figure(None, withheld=withheld))
+        else:
+            figures.append(Figure(value, finite(lower[index]), finite(upper[index]), withheld, reference))
+    return figures
+
+
+def finite(value: float) -> float | None:
+    """Returns the value, or None in place of NaN or an infinity."""
+    return float(value) if math.isfinite(value) else None
+
+
+def _is_small(metrics: Mapping[str, Figure], spec: ModelSpec) -> bool:
+    """Returns whether a group has fewer rows than `min_group_size`."""
+    rows = metrics.get("logged_predictions", metrics.get("predictions"))
+    if rows is not None and rows.value is not None:
+        return rows.value < spec.min_group_size
+    # The figures of one class have no counts.
+    return "selection_rate" in metrics and metrics["selection_rate"].withheld is Reason.SMALL_GROUP
+
+
+def _predictions(group: GroupFigures) -> int:
+    return int(group.metrics["predictions"].value or 0)
+
+
+def _with_local_law_144(
+    groups: Sequence[GroupFigures], references: Sequence[str], spec: ModelSpec, scoring_rates: _ScoringRates
+) -> list[GroupFigures]:
+    """Returns one attribute's groups with their Local Law 144 figures. A ratio is against one of the `references`."""
+    rates: dict[str, dict[str, Figure]] = {}  # By name and group.
+    if scoring_rates:
+        scoring = {
+            group.group: scoring_rates[group.scope, group.group]
+            for group in groups
+            if (group.scope, group.group) in scoring_rates and not group.has_unusable_predictions
+        }
+        rates["scoring_rate"] = {group.group: Figure(scoring.get(group.group)) for group in groups}
+    if "favorable_rate" in groups[0].metrics:
+        favorable = {group.group: group.metrics["favorable_rate"].value for group in groups}
+        rates["impact_ratio"] = _impact_ratios(favorable, groups, references)
+    if scoring_rates:
+        favorable_side = {name: rate if spec.positive_is_favorable else 1 - rate for name, rate in scoring.items()}
+        rates["scoring_impact_ratio"] = _impact_ratios(favorable_side, groups, references)
+
+    everyone = sum(map(_predictions, groups))
+    completed = []
+    for group in groups:
+        under_2_percent = group.group != MISSING and _predictions(group) < _MAY_BE_EXCLUDED * everyone
+        own_rates = {name: by_group[group.group] for name, by_group in rates.items()}
+        completed.append(replace(group, local_law_144=LocalLaw144Figures(under_2_percent, own_rates)))
+    return completed
+
+
+def _impact_ratios(
+    rates: Mapping[str, float | None], groups: Sequence[GroupFigures], references: Sequence[str]
+) -> dict[str, Figure]:
+    """Returns each known category's rate ÷ the highest rate among the references. (missing) gets no value."""
+    known = [group for group in groups if group.group != MISSING]
+    # The highest rate is not known while any category's is withheld.
+    is_unknowable = any(group.has_unusable_predictions for group in known)
+    highest = max((rates.get(name) or 0 for name in references if name != MISSING), default=0)
+    ratios = {MISSING: Figure(None)}
+    for group in known:
+        rate = rates.get(group.group)
+        if is_unknowable:
+            ratios[group.group] = Figure(None, withheld=Reason.UNUSABLE_ROWS)
+        else:
+            ratios[group.group] = Figure(round(rate / highest, 12) if highest and rate is not None else None)
+    return ratios

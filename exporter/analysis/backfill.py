@@ -1,6 +1,7 @@
-"""Replays history through `evaluate`, to find what the daemon would have served."""
+"""Replays a model's history through `evaluate`, to find what the daemon would have served."""
 
 import logging
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -21,23 +22,23 @@ from exporter.source.reader import Progress, Reader
 
 log = logging.getLogger(__name__)
 
-HEAD_BLOCK = 3 * HOUR  # Prometheus may still be writing this much, and backfilled blocks must not overlap it
+HEAD_BLOCK = 3 * HOUR  # Prometheus may still be writing this much, and backfilled blocks must not overlap it.
 MAX_STEPS = 200_000
 _FEATURE_COUNTS_PER_WINDOW = 30
 
 
 @dataclass(frozen=True)
 class BackfillRange:
-    """Epoch seconds. Without a step, each model's bucket is its step."""
+    """This is the range to replay, in epoch seconds. Without a step, each model steps by its own bucket."""
 
     since: int
     until: int
     step: int | None = None
 
     def times(self, width: int) -> range:
-        """Multiples of the step, which is where Grafana's queries fall."""
+        """Returns the times to write samples at. They are multiples of the step, where Grafana's queries fall."""
         step = self.step or width
-        times = range(-(-self.since // step) * step, self.until + 1, step)
+        times = range(math.ceil(self.since / step) * step, self.until + 1, step)
         span = f"from {format_instant(self.since)} to {format_instant(self.until)}"
         if not times:
             raise ConfigError(f"--step: no step of {format_duration(step)} falls {span}; shorten it")
@@ -64,11 +65,76 @@ def backfill_range(since: int, until: int | None, step: int | None, now: int) ->
     return period
 
 
+def evaluations(
+    resolved: ResolvedModel, database: Database, replay: BackfillRange, progress: Progress
+) -> Iterator[tuple[Evaluation, list[int]]]:
+    """Yields each evaluation with the times at which it held. All times in a bucket get the one from its start."""
+    reader = Reader(database, resolved.name, resolved.model)
+    width = reader.width
+    times = replay.times(width)
+    past_counts = _PastCounts(resolved, reader, replay.until)
+    alarms = Alarms()
+    trend_cache: TrendCache = {}
+    logged_problems: set[str] = set()
+    for now, times_in_bucket in groupby(times, lambda time: time // width * width):
+        counts = past_counts.at(now)
+        evaluation, alarms = evaluate(counts, resolved.spec, resolved.rules, alarms, now, trend_cache)
+        problems = set(describe_too_many_values(resolved.name, resolved.model, counts.all_too_many_values))
+        for problem in sorted(problems - logged_problems):
+            log.error("%s", problem)
+        logged_problems |= problems
+        for episode in alarms.open:
+            if episode.started == now:
+                log.info("%s: breach from %s: %s", resolved.name, format_instant(now), episode.subject.labels)
+        yield evaluation, list(times_in_bucket)
+        progress((now - times[0]) / (times[-1] - times[0] + 1))
+
+
+class _PastCounts:
+    """Gives a model's counts at rising times. It reads ahead by one retention, so memory does not grow with history."""
+
+    def __init__(self, resolved: ResolvedModel, reader: Reader, until: int) -> None:
+        self._resolved = resolved
+        self._reader = reader
+        self._until = until
+        self._counts = Counts(reader.width)
+        self._read_until: int | None = None
+
+    def at(self, now: int) -> Counts:
+        """Returns the counts that the daemon would have had at `now`, which must not be before the last call's."""
+        if self._read_until is None or self._read_until < now:
+            self._read_ahead(now)
+        counts = held_at(self._counts, self._resolved, now)
+        counts = counts.without(with_too_many_values(self._reader.schema, counts.by_aggregation))
+        model, width = self._resolved.model, counts.width
+        # Counting the features reads a whole window from the source, so it is done only now and then.
+        interval = max(feature_interval(model), model.longest.seconds // _FEATURE_COUNTS_PER_WINDOW)
+        if counts.feature_counts is None or now - counts.feature_counts.at >= interval:
+            starts = {window.name: window.recent[0] * width for window in windows_at(self._resolved.spec, width, now)}
+            self._counts = replace(self._counts, feature_counts=count_features(self._reader, counts, starts, now))
+        return replace(counts, feature_counts=self._counts.feature_counts)
+
+    def _read_ahead(self, now: int) -> None:
+        """Drops the counts that have expired by `now`, and counts up to one retention after it."""
+        model, width = self._resolved.model, self._counts.width
+        kept = held_at(self._counts, self._resolved, now)
+        oldest = (now - model.retention) // width * width
+        start = oldest if self._read_until is None else max(oldest, self._read_until)
+        stop = min(now + model.retention, self._until) // width * width
+        self._read_until = stop
+        aggregations = [each for each in aggregations_of(model) if each not in kept.too_many_values]
+        fresh = self._reader.count(aggregations, start, stop, width)
+        merged = kept.replacing(start // width, stop // width, fresh.by_aggregation)
+        self._counts = merged.without(fresh.too_many_values)
+        verify_lists(self._reader.schema, self._counts.by_aggregation, oldest, stop)
+
+
 def held_at(counts: Counts, resolved: ResolvedModel, now: int) -> Counts:
-    """What the daemon would have held at the edge of a bucket."""
-    first, by_aggregation = (now - resolved.model.retention) // counts.width, {}
+    """Returns the part of the counts that the daemon would have held at `now`, which is the edge of a bucket."""
+    oldest_bucket = (now - resolved.model.retention) // counts.width
+    by_aggregation = {}
     for key, bucket_counts in counts.by_aggregation.items():
-        part = bucket_counts.between(first, now // counts.width)
+        part = bucket_counts.between(oldest_bucket, now // counts.width)
         if part.start < part.stop:
             by_aggregation[key] = pruned(
                 list(bucket_counts.cells),
@@ -77,63 +143,3 @@ def held_at(counts: Counts, resolved: ResolvedModel, now: int) -> Counts:
                 bucket_counts.values[part],
             )
     return replace(counts, by_aggregation=by_aggregation, closed=(now - resolved.spec.complete_after) // counts.width)
-
-
-class _Past:
-    """A model's counts at rising times. It reads ahead by one retention, so memory does not grow with history."""
-
-    def __init__(self, resolved: ResolvedModel, reader: Reader, until: int) -> None:
-        self._resolved, self._reader, self._until = resolved, reader, until
-        self._counts = Counts(reader.width)
-        self._read_to: int | None = None
-
-    def at(self, now: int) -> Counts:
-        if self._read_to is None or self._read_to < now:
-            self._read_ahead(now)
-        counts = held_at(self._counts, self._resolved, now)
-        counts = counts.without(with_too_many_values(self._reader.schema, counts.by_aggregation))
-        model, width = self._resolved.model, counts.width
-        # Each profile reads a whole window from the source.
-        every = max(feature_interval(model), model.longest.seconds // _FEATURE_COUNTS_PER_WINDOW)
-        if counts.feature_counts is None or now - counts.feature_counts.at >= every:
-            starts = {window.name: window.recent[0] * width for window in windows_at(self._resolved.spec, width, now)}
-            self._counts = replace(self._counts, feature_counts=count_features(self._reader, counts, starts, now))
-        return replace(counts, feature_counts=self._counts.feature_counts)
-
-    def _read_ahead(self, now: int) -> None:
-        model, kept, width = self._resolved.model, held_at(self._counts, self._resolved, now), self._counts.width
-        first = (now - model.retention) // width * width
-        start = first if self._read_to is None else max(first, self._read_to)
-        self._read_to = stop = min(now + model.retention, self._until) // width * width
-        aggregations = [
-            aggregation for aggregation in aggregations_of(model) if aggregation not in kept.too_many_values
-        ]
-        fresh = self._reader.count(aggregations, start, stop, width)
-        self._counts = kept.replacing(start // width, stop // width, fresh.by_aggregation).without(
-            fresh.too_many_values
-        )
-        verify_lists(self._reader.schema, self._counts.by_aggregation, first, stop)
-
-
-def evaluations(
-    resolved: ResolvedModel, database: Database, replay: BackfillRange, progress: Progress
-) -> Iterator[tuple[Evaluation, list[int]]]:
-    """Each snapshot, with the times at which it stood. Within a bucket, that is the one from its start."""
-    reader = Reader(database, resolved.name, resolved.model)
-    width = reader.width
-    times, past, alarms = replay.times(width), _Past(resolved, reader, replay.until), Alarms()
-    problems: set[str] = set()
-    memo: TrendCache = {}
-    for now, within in groupby(times, lambda time: time // width * width):
-        counts = past.at(now)
-        evaluation, alarms = evaluate(counts, resolved.spec, resolved.rules, alarms, now, memo)
-        for problem in sorted(
-            set(describe_too_many_values(resolved.name, resolved.model, counts.all_too_many_values)) - problems
-        ):
-            problems.add(problem)
-            log.error("%s", problem)
-        for episode in alarms.open:
-            if episode.started == now:
-                log.info("%s: breach from %s: %s", resolved.name, format_instant(now), episode.subject.labels)
-        yield evaluation, list(within)
-        progress((now - times[0]) / (times[-1] - times[0] + 1))

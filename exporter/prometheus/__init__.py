@@ -1,1 +1,1 @@
-"""The gauges, and the text formats in which Prometheus reads them."""
+"""This package defines the gauges, and writes them in the text formats that Prometheus reads."""

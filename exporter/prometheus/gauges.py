@@ -1,6 +1,7 @@
-"""The name and help text of every gauge, without the `fairness_` prefix.
+"""The name and help text of every gauge, and the samples that an evaluation or a model's health gives them.
 
-A snapshot as samples. Labels are rendered once for each group, which is most of the cost of an exposition.
+Names are written here without the `fairness_` prefix. Rendering labels is most of the cost of an exposition, so they
+are rendered once for each group and shared between the gauges.
 """
 
 from collections import defaultdict
@@ -83,49 +84,40 @@ class Gauge(NamedTuple):
 
 
 @dataclass
-class Family:
-    """The series of one gauge. A series' labels are the text between its braces."""
+class MetricFamily:
+    """A family holds the series of one gauge. A series' labels are kept as the text between its braces."""
 
     _labels: list[str] = field(default_factory=list)
     _values: list[ArrayLike] = field(default_factory=list)
 
     def add(self, labels: list[str], values: ArrayLike) -> None:
+        """Adds some series. `values` may have any shape, and lines up with `labels` once it is flattened."""
         self._labels += labels
         self._values.append(values)
 
     def present(self) -> tuple[list[str], list[float]]:
-        """Labels and values. What is not a finite number is left out."""
+        """Returns the labels and the values of the series, without those whose value is NaN or infinite."""
         values = np.concatenate(self._values, axis=None, dtype=float)
         finite = np.isfinite(values)
         return list(compress(self._labels, finite.tolist())), values[finite].tolist()
 
 
-Samples = defaultdict[str, Family]  # by gauge name without the prefix
+Samples = defaultdict[str, MetricFamily]  # By the gauge's name.
 
 
-@lru_cache(10_000)
-def _label(name: str, value: str) -> str:
-    """An empty one is left out, as Prometheus would drop it."""
-    return value and f'{name}="{value.translate(_ESCAPES)}"'
-
-
-def label_text(labels: Mapping[str, str]) -> str:
-    return ",".join(filter(None, starmap(_label, labels.items())))
-
-
-def of_gauges(gauges: Iterable[Gauge], common: Mapping[str, str], samples: Samples | None = None) -> Samples:
-    samples = defaultdict(Family) if samples is None else samples
-    columns: dict[str, tuple[list[str], list[float]]] = defaultdict(lambda: ([], []))
-    for name, labels, value in gauges:
-        texts, values = columns[name]
-        texts.append(label_text({**common, **labels}))
-        values.append(value)
-    for name, column in columns.items():
-        samples[name].add(*column)
+def of_evaluation(evaluation: Evaluation, extra: Mapping[str, str] | None = None) -> Samples:
+    """Returns every sample of an evaluation, each with the `model` label and the `extra` ones."""
+    common = {"model": evaluation.spec.model, **(extra or {})}
+    samples: Samples = defaultdict(MetricFamily)
+    _add_metrics(samples, evaluation, common)
+    _add_verdicts(samples, evaluation, common)
+    for gauges in (_rule_gauges, _trend_gauges, _version_gauges, _data_gauges):
+        _add_gauges(samples, gauges(evaluation), common)
     return samples
 
 
-def of_health(model: str, health: Health) -> Samples:
+def health_samples(model: str, health: Health) -> Samples:
+    """Returns the samples of a model's health. What is not known yet has none."""
     values = {
         "up": health.up,
         "refresh_duration_seconds": health.duration,
@@ -137,56 +129,71 @@ def of_health(model: str, health: Health) -> Samples:
         "load_progress_ratio": health.progress,
         "state_up": health.state_up,
     }
-    return of_gauges((Gauge(n, {}, float(v)) for n, v in values.items() if v is not None), {"model": model})
+    gauges = [Gauge(name, {}, float(value)) for name, value in values.items() if value is not None]
+    return gauge_samples(gauges, {"model": model})
 
 
-def of_evaluation(evaluation: Evaluation, extra: Mapping[str, str] | None = None) -> Samples:
-    common = {"model": evaluation.spec.model, **(extra or {})}
-    samples: Samples = defaultdict(Family)
-    windows = [label_text({**common, "window": window.name}) for window in evaluation.windows]
+def gauge_samples(gauges: Iterable[Gauge], common: Mapping[str, str]) -> Samples:
+    """Returns these gauges as samples, each with the `common` labels before its own."""
+    samples: Samples = defaultdict(MetricFamily)
+    _add_gauges(samples, gauges, common)
+    return samples
+
+
+def _add_gauges(samples: Samples, gauges: Iterable[Gauge], common: Mapping[str, str]) -> None:
+    by_name: dict[str, tuple[list[str], list[float]]] = defaultdict(lambda: ([], []))
+    for gauge in gauges:
+        labels, values = by_name[gauge.name]
+        labels.append(_label_text({**common, **gauge.labels}))
+        values.append(gauge.value)
+    for name, (labels, values) in by_name.items():
+        samples[name].add(labels, values)
+
+
+def _add_metrics(samples: Samples, evaluation: Evaluation, common: Mapping[str, str]) -> None:
+    """Adds each metric of the catalogue and its bounds, for every window and group."""
+    windows = [_label_text({**common, "window": window.name}) for window in evaluation.windows]
     for table in evaluation.tables:
         groups = _group_labels(table.scope, table.groups)
         labels = [f"{window},{group}" for window in windows for group in groups]
-        sides = _sides(labels)
+        bound_labels = _with_sides(labels)
         for name, result in table.results.items():
             samples[name].add(labels, result.value)
             if CATALOGUE[name].interval:
-                samples[f"{name}_bound"].add(sides, result.published_bounds)
-    _add_verdicts(samples, evaluation, common)
-    return of_gauges(_other_gauges(evaluation), common, samples)
-
-
-@lru_cache(1000)
-def _group_labels(scope: Scope, groups: tuple[str, ...]) -> list[str]:
-    return [label_text({**scope.labels, "group": group}) for group in groups]
-
-
-def _sides(labels: list[str]) -> list[str]:
-    return [text + side for side in (',side="lower"', ',side="upper"') for text in labels]
+                samples[f"{name}_bound"].add(bound_labels, result.published_bounds)
 
 
 def _add_verdicts(samples: Samples, evaluation: Evaluation, common: Mapping[str, str]) -> None:
-    breaches: dict[tuple[str, str, Scope], set[str]] = defaultdict(set)
-    for metric, window, scope, group in (episode.subject for episode in evaluation.breaches):
-        breaches[metric, window, scope].add(group)
+    """Adds each rule's value, bounds and alarms, for every group."""
+    # The groups in breach, by metric, window and scope. Each is struck off once a verdict has given it a sample.
+    pending: dict[tuple[str, str, Scope], set[str]] = defaultdict(set)
+    for episode in evaluation.breaches:
+        subject = episode.subject
+        pending[subject.metric, subject.window, subject.scope].add(subject.group)
     for verdict in evaluation.verdicts:
         rule, table = verdict.rule, verdict.table
-        prefix = label_text({**common, "metric": rule.metric, "window": rule.window})
-        labels = [f"{prefix},{group}" for group in _group_labels(table.scope, table.groups)]
-        unseen = breaches[rule.metric, rule.window, table.scope]
-        breached = [group in unseen for group in table.groups]
-        unseen.difference_update(table.groups)
-        judged = np.where(verdict.judged, 1, np.nan)
-        samples["breach"].add(labels, np.where(breached, 1, 0 * judged))
-        samples["suspected"].add(labels, verdict.suspected * judged)
+        rule_labels = _label_text({**common, "metric": rule.metric, "window": rule.window})
+        labels = [f"{rule_labels},{group}" for group in _group_labels(table.scope, table.groups)]
+        breached_groups = pending[rule.metric, rule.window, table.scope]
+        is_breached = [group in breached_groups for group in table.groups]
+        breached_groups.difference_update(table.groups)
+        # Multiplying by this leaves out the samples of the groups that were not judged.
+        if_judged = np.where(verdict.judged, 1, np.nan)
+        bounds = [bound[verdict.row] * if_judged for bound in verdict.result.interval()]
+        samples["breach"].add(labels, np.where(is_breached, 1, 0 * if_judged))
+        samples["suspected"].add(labels, verdict.suspected * if_judged)
         samples["rule_value"].add(labels, verdict.value)
-        samples["rule_bound"].add(_sides(labels), [bound[verdict.row] * judged for bound in verdict.result.interval()])
-    left = sorted(AlarmSubject(*about, group) for about, unseen in breaches.items() for group in unseen)
-    of_gauges((Gauge("breach", subject.labels, 1.0) for subject in left), common, samples)
+        samples["rule_bound"].add(_with_sides(labels), bounds)
+    # A breach outlasts its numbers, as in an outage.
+    without_verdict = sorted(AlarmSubject(*key, group) for key, groups in pending.items() for group in groups)
+    _add_gauges(samples, (Gauge("breach", subject.labels, 1.0) for subject in without_verdict), common)
 
 
 def _rule_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
-    """A segment without predictions in a rule's window is dormant, and not unjudged."""
+    """Yields each rule's limits, and whether it could be judged.
+
+    A segment without predictions in a rule's window is dormant and not unjudged, so it gets no `rule_judged`.
+    """
     active = set()
     for verdict in evaluation.verdicts:
         rule, table = verdict.rule, verdict.table
@@ -194,13 +201,13 @@ def _rule_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
             active.add((rule, table.scope.attribute))
             labels = {"metric": rule.metric, "window": rule.window, **table.scope.labels}
             yield Gauge("rule_judged", labels, float(verdict.judged.any()))
-    refreshed = evaluation.windows or evaluation.withheld
+    is_refreshed = evaluation.windows or evaluation.withheld
     for rule in evaluation.rules:
         for attribute in rule.attributes:
             labels = {"metric": rule.metric, "window": rule.window, "attribute": attribute, "class": rule.class_}
             for side, limit in rule.limits.items():
                 yield Gauge("limit", labels | {"side": side}, limit)
-            if refreshed and (rule, attribute) not in active:
+            if is_refreshed and (rule, attribute) not in active:
                 yield Gauge("rule_judged", labels, 0.0)
 
 
@@ -213,23 +220,47 @@ def _version_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
         yield Gauge("version_disparate_impact_bound", labels | {"side": "upper"}, result.upper)
 
 
-def _other_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
-    yield from _rule_gauges(evaluation)
+def _trend_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
     for subject, widening in evaluation.widening.items():
         yield Gauge("widening", subject.labels, float(widening))
     for signal in evaluation.signals:
         labels = signal.scope.labels | {"group": signal.group, "signal": signal.name}
         yield Gauge("feedback_signal", labels, float(signal.holds))
-    yield from _version_gauges(evaluation)
+
+
+def _data_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
+    """Yields what was withheld or left out, and the times that the numbers cover."""
     for entry in evaluation.withheld:
         labels = {"window": entry.window, **entry.scope.labels, "group": entry.group, "reason": entry.reason.label}
         yield Gauge("withheld", labels, 1.0)
     for reason, rows in evaluation.unusable.items():
         yield Gauge("unusable_rows", {"reason": reason}, rows)
     for scope, by_value in evaluation.non_answers.items():
-        yield from (Gauge("non_answer_rows", scope.labels | {"value": value}, rows) for value, rows in by_value.items())
+        for value, rows in by_value.items():
+            yield Gauge("non_answer_rows", scope.labels | {"value": value}, rows)
     for window in evaluation.windows:
         yield Gauge("window_start_timestamp_seconds", {"window": window.name}, window.recent[0] * evaluation.width)
     if evaluation.width:
         yield Gauge("bucket_seconds", {}, evaluation.width)
     yield Gauge("complete_after_seconds", {}, evaluation.spec.complete_after)
+
+
+def _label_text(labels: Mapping[str, str]) -> str:
+    """Returns labels as they stand between the braces of a sample."""
+    return ",".join(filter(None, starmap(_label, labels.items())))
+
+
+@lru_cache(10_000)
+def _label(name: str, value: str) -> str:
+    """Returns `name="value"` with the value escaped. An empty value gives nothing, as Prometheus would drop it."""
+    return f'{name}="{value.translate(_ESCAPES)}"' if value else ""
+
+
+@lru_cache(1000)
+def _group_labels(scope: Scope, groups: tuple[str, ...]) -> list[str]:
+    return [_label_text({**scope.labels, "group": group}) for group in groups]
+
+
+def _with_sides(labels: list[str]) -> list[str]:
+    """Returns the labels of these series' lower bounds, followed by those of their upper bounds."""
+    return [text + side for side in (',side="lower"', ',side="upper"') for text in labels]

@@ -1,1 +1,1 @@
-"""The words, tables and charts that people read, in `audit` and on the status page."""
+"""This package renders results for people: the formats of `audit`, and the contents of the status page."""

@@ -1,46 +1,42 @@
-"""An audit as one self-contained, printable HTML file.
-
-Audit records as the HTML report's tables.
-"""
+"""Audits as one self-contained, printable HTML file, with a chapter for each model."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from functools import partial
+from typing import NamedTuple
 
-from exporter.alarms.episodes import Episode
 from exporter.alarms.evaluation import Evaluation
-from exporter.analysis.audit import Audit
+from exporter.alarms.rules import Finding, Rule
+from exporter.analysis.audit import AttributeFigures, Audit, Figure, GroupFigures
 from exporter.core.values import MISSING
 from exporter.metrics.catalogue import CATALOGUE, SECTIONS
 from exporter.metrics.results import Reason
 from exporter.metrics.spec import ModelSpec, Requirement, Scope
-from exporter.report.audit_records import Record, column_records, finding_records, group_records, model_record
-from exporter.report.bias_sources import BiasSummary, GroupValue, sources
-from exporter.report.html import Grid, GridCell, GridColumn, GridRow, IntervalValue, figure, render
-from exporter.report.status import Status, combine, describe, rule_statuses, summaries_by_scope
+from exporter.report.bias_sources import BiasSummary, GroupValue, bias_summaries
+from exporter.report.html import Grid, GridCell, GridColumn, GridRow, IntervalValue, metric_cell, render
+from exporter.report.status import Status, describe, model_summary
 from exporter.report.wording import (
     caveats,
     counted,
     definition,
+    duration,
     instant,
-    length,
     limits,
     number,
     percent,
     place,
     round_number,
     rows_by_value,
-    scope_of,
     title,
     whom,
 )
 
-Levels = dict[tuple[Scope, str, str], Status]  # of findings, by scope, group and metric
+_FindingStatuses = dict[tuple[Scope, str, str], Status]  # By scope, group and metric.
 
-_ACROSS = 6  # columns that fit a printed page
-LOCAL_LAW_144 = "Figures for Local Law 144"
-_LAW_METRICS = {
+_MAX_COLUMNS = 6  # So many fit across a printed page.
+_LOCAL_LAW_144 = "Figures for Local Law 144"
+_LOCAL_LAW_144_DEFINITIONS = {
     "predictions": CATALOGUE["predictions"].help,
     "favorable_rate": CATALOGUE["favorable_rate"].help,
     "impact_ratio": "The favorable rate, which the law calls selection rate, ÷ the highest of any known category.",
@@ -49,263 +45,311 @@ _LAW_METRICS = {
 }
 
 
+class HeadedGrid(NamedTuple):
+    """This is a table with its heading. A table that continues another has none."""
+
+    heading: str
+    grid: Grid
+
+
 @dataclass(frozen=True)
 class ReportSection:
+    """A section holds the tables of one attribute, or those of the whole attributes and features."""
+
     name: str
-    grids: list[tuple[str, Grid]]
+    grids: list[HeadedGrid]
     note: str = ""
 
 
 @dataclass(frozen=True)
-class ModelReport:
+class Chapter:
+    """A chapter is the part of the report that is about one model."""
+
     name: str
-    level: Status
+    status: Status
     sentence: str
-    basis: dict[str, str]
+    basis: dict[str, str]  # What the numbers rest on, as terms and their descriptions.
     breaches: Grid
     findings: Grid
-    parts: list[ReportSection]
-    sources: list[BiasSummary]
+    sections: list[ReportSection]
+    bias_summaries: list[BiasSummary]
 
 
 def html_report(audits: Sequence[Audit], errors: Sequence[str], now: float) -> bytes:
-    """`errors` says what could not be audited, which the file must show to somebody who never saw the terminal."""
+    """Returns the report. It shows `errors`, which say what could not be audited, to a reader who saw no terminal."""
     chapters = [_chapter(audit) for audit in audits]
-    tables = [table for chapter in chapters for part in chapter.parts for table in part.grids]
+    grids = [grid for chapter in chapters for section in chapter.sections for grid in section.grids]
+    definitions = {column.name: column.help for _, grid in grids for column in grid.columns}
     return render(
         "report.html",
         chapters=chapters,
         errors=errors,
         now=now,
-        has_local_law_144=any(heading == LOCAL_LAW_144 for heading, _ in tables),
-        explained={label: text for _, grid in tables for label, text in grid.reasons.items()},
-        definitions=dict(sorted({column.name: column.help for _, grid in tables for column in grid.columns}.items())),
+        has_local_law_144=any(heading == _LOCAL_LAW_144 for heading, _ in grids),
+        explanations={label: text for _, grid in grids for label, text in grid.explanations.items()},
+        definitions=dict(sorted(definitions.items())),
     )
 
 
-def _chapter(audit: Audit) -> ModelReport:
+def _chapter(audit: Audit) -> Chapter:
     evaluation = audit.evaluation
-    groups, columns, findings = (list(of(audit)) for of in (group_records, column_records, finding_records))
-    levels = {(scope_of(f), f["group"], f["metric"]): level_of(f) for f in sorted(findings, key=level_of)}
-    parts = []
-    for scope, members in groupby(groups, scope_of):
-        records = list(members)
-        unknown = records[0].get("unknown")
-        note = "" if unknown is None else f"Unknown {scope.attribute}: {counted(unknown, 'prediction')}."
-        parts.append(ReportSection(f"By {place(scope)}", list(group_grids(records, evaluation, levels)), note))
-    if columns:
-        parts.append(ReportSection("Whole attributes and features", list(column_grids(columns, levels))))
+    summary = model_summary(evaluation)
+    sentences = [*_breach_sentences(audit), *_finding_sentences(audit), *caveats(evaluation)]
+    if not audit.findings and not audit.open_breaches:
+        sentences.insert(0, f"{describe(summary, evaluation.at)} {audit.advice}".rstrip())
 
-    def entries(metric: str) -> Iterator[GroupValue]:
-        for record in (*groups, *columns):
-            compared = record.get("group") != MISSING and not is_reference(record, metric)
-            if metric in record and compared and evaluation.spec.has_direction(record.get("class", "")):
-                yield GroupValue(scope_of(record), record.get("group", ""), number_of(record, metric))
-
-    standing = combine(summaries_by_scope(evaluation, rule_statuses(evaluation)).values())
-    in_breach = any(episode.ended is None for episode in audit.breaches)
-    sentences = [*_breach_summary(audit), *_finding_summary(findings)]
-    if not findings and not in_breach:
-        sentences.insert(0, f"{describe(standing, evaluation.at)} {audit.advice}".rstrip())
-    return ModelReport(
+    # Where two rules find the same value, the graver finding comes later and so is the one that stays.
+    statuses = {
+        (finding.scope, finding.group, finding.rule.metric): _status_of(finding)
+        for finding in sorted(audit.findings, key=_status_of)
+    }
+    sections = [_attribute_section(attribute, evaluation, statuses) for attribute in audit.attributes]
+    if audit.columns:
+        sections.append(_columns_section(audit.columns, statuses))
+    return Chapter(
         name=evaluation.spec.model,
-        level=Status.BREACH if in_breach else standing.level,
-        sentence=" ".join([*sentences, *caveats(evaluation)]),
+        status=Status.BREACH if audit.open_breaches else summary.status,
+        sentence=" ".join(sentences),
         basis=dict(_basis(audit)),
-        breaches=breach_grid(audit.breaches, evaluation.spec),
-        findings=finding_grid(findings, groups + columns, evaluation.spec),
-        parts=parts,
-        sources=sources(evaluation.spec, entries, None),
+        breaches=_breach_grid(audit),
+        findings=_finding_grid(audit),
+        sections=sections,
+        bias_summaries=bias_summaries(evaluation.spec, partial(_compared_values, audit), None),
     )
 
 
-def _breach_summary(audit: Audit) -> Iterator[str]:
-    still_open = [episode for episode in audit.breaches if episode.ended is None]
-    if still_open:
-        metric, _, scope, group = still_open[0].subject
-        more = f" So {'is 1 more check' if len(still_open) == 2 else f'are {len(still_open) - 1:,} more checks'}."
-        yield (
-            f"{about(metric, scope, group, audit.evaluation.spec)} is in breach at the end of the period, "
-            f"on predictions since {instant(still_open[0].began)}.{more * (len(still_open) > 1)}"
-        )
-    if ended := len(audit.breaches) - len(still_open):
+def _status_of(finding: Finding) -> Status:
+    return Status.SUSPECTED if finding.significant else Status.PAST_LIMIT
+
+
+def _check_name(metric: str, scope: Scope, group: str, spec: ModelSpec) -> str:
+    """Returns a name such as "Disparate impact for sex = female"."""
+    return f"{title(metric, spec.has_direction(scope.class_))} for {whom(scope, group)}"
+
+
+def _interval_value(figure: Figure) -> IntervalValue:
+    """Returns a figure as a cell takes it. An interval that has only a lower bound runs to infinity."""
+    value, lower, upper = (math.nan if each is None else each for each in (figure.value, figure.lower, figure.upper))
+    if figure.lower is not None and figure.upper is None:
+        upper = math.inf
+    return IntervalValue(value, lower, upper, figure.withheld)
+
+
+def _compared_values(audit: Audit, metric: str) -> Iterator[GroupValue]:
+    """Yields the values of a metric that can show bias: not a reference's, (missing)'s, or a neutral class's."""
+    for group in (*audit.groups, *audit.columns):
+        figure = group.metrics.get(metric)
+        if figure is None or group.group in (MISSING, figure.reference):
+            continue
+        if audit.evaluation.spec.has_direction(group.scope.class_):
+            yield GroupValue(group.scope, group.group, _interval_value(figure))
+
+
+def _breach_sentences(audit: Audit) -> Iterator[str]:
+    if audit.open_breaches:
+        first, *others = audit.open_breaches
+        subject = first.subject
+        check = _check_name(subject.metric, subject.scope, subject.group, audit.evaluation.spec)
+        yield f"{check} is in breach at the end of the period, on predictions since {instant(first.began)}."
+        if others:
+            yield "So is 1 more check." if len(others) == 1 else f"So are {len(others):,} more checks."
+    if ended := len(audit.breaches) - len(audit.open_breaches):
         yield f"{counted(ended, 'breach', 'breaches')} began and ended within the period."
 
 
-def _finding_summary(findings: list[Record]) -> Iterator[str]:
-    significant = sum(finding["significant"] for finding in findings)
-    if findings:
-        yield f"{counted(len(findings), 'value is', 'values are')} past a limit, {significant or 'none'} significantly."
-
-
-def _direction(evaluation: Evaluation) -> str:
-    spec = evaluation.spec
-    if spec.multiclass:
-        known = [
-            f"{name} is {'good' if good else 'bad'} for the person." for name, good in spec.class_is_favorable.items()
-        ]
-        return " ".join(["Each class is compared with the rest.", *known])
-    words = ("lower", "higher") if Requirement.REGRESSION in spec.provides else ("negative", "positive")
-    return f"A {words[spec.positive_is_favorable]} prediction is good for the person."
+def _finding_sentences(audit: Audit) -> Iterator[str]:
+    if audit.findings:
+        values_are = counted(len(audit.findings), "value is", "values are")
+        significant = sum(finding.significant for finding in audit.findings)
+        yield f"{values_are} past a limit, {significant or 'none'} significantly."
 
 
 def _basis(audit: Audit) -> Iterator[tuple[str, str]]:
-    evaluation, spec, model = audit.evaluation, audit.evaluation.spec, model_record(audit)
+    """Yields what the numbers rest on, as terms and their descriptions."""
+    evaluation = audit.evaluation
+    spec = evaluation.spec
     yield "Predictions", "From {} to {}.".format(*map(instant, audit.recent))
-    if "outcomes_since" in model:
-        wait = f" They take {length(spec.matures_after)} to mature." if spec.matures_after else ""
+    if audit.has_outcomes:
+        wait = f" They take {duration(spec.matures_after)} to mature." if spec.matures_after else ""
         yield "Outcomes", "Of predictions from {} to {}.".format(*map(instant, audit.matured)) + wait
     if segments := sorted({table.scope.segment for table in evaluation.tables} - {""}):
         yield "Segments", f"Each is compared within itself: {', '.join(segments)}."
-    yield "Classes" if spec.multiclass else "Favorable", _direction(evaluation)
-    rules = [
-        f"{title(rule.metric, spec.has_direction(rule.class_))} {limits(rule)}, "
-        f"by {', '.join(name or 'feature' for name in rule.attributes)}"
-        + (f", for class {rule.class_}." if rule.class_ else ".")
-        for rule in evaluation.rules
-    ]
-    yield "Rules", "\n".join(rules) or "None."
-    named = [f"{attribute.name} = {attribute.reference}" for attribute in spec.attributes if attribute.reference]
-    best_off = ["the best-off group on each metric"] if len(named) < len(spec.attributes) else []
-    yield "References", "Against " + "; otherwise ".join(filter(None, [", ".join(named), *best_off])) + "."
+    yield "Classes" if spec.multiclass else "Favorable", _describe_direction(spec)
+    yield "Rules", "\n".join(_describe_rule(rule, spec) for rule in evaluation.rules) or "None."
+    yield "References", _describe_references(spec)
     if Requirement.SAMPLE_RATE in spec.provides:
         yield "Sampling", "The log is a sample. Each row is weighted by 1 ÷ its sample rate."
     if spec.representative:
         yield "Missing outcomes", "Known outcomes stand in for the rest of their group and prediction."
     yield "Smallest group compared", f"{counted(spec.min_group_size, 'row')}."
-    left_out = [f"{rows:,} for {reason}" for reason, rows in model["unusable_rows"].items() if rows]
+    left_out = [f"{rows:,} for {reason}" for reason, rows in audit.unusable_rows.items() if rows]
     yield "Rows left out", f"{', '.join(left_out) or 'None'}."
-    if taken := [f"In {place(scope)}: {rows_by_value(rows)}." for scope, rows in evaluation.non_answers.items()]:
-        yield f"Taken as {MISSING}", "\n".join(taken)
-    if unjudged := [f"{title(e.rule.metric)} by {e.attribute or 'feature'}. {e.advice}" for e in audit.unjudged]:
-        yield "Could not be judged", "\n".join(unjudged)
-
-
-def level_of(finding: Record) -> Status:
-    return Status.SUSPECTED if finding["significant"] else Status.PAST_LIMIT
-
-
-def number_of(record: Record, metric: str) -> IntervalValue:
-    found = (record.get(metric + suffix) for suffix in ("", "_lower", "_upper"))
-    value, lower, upper = (math.nan if value is None else value for value in found)
-    unbounded = math.isnan(upper) and not math.isnan(lower)  # records hold no infinity
-    return IntervalValue(
-        value, lower, math.inf if unbounded else upper, Reason[record["withheld"].get(metric, "none").upper()]
-    )
-
-
-def is_reference(record: Record, metric: str) -> bool:
-    return "group" in record and record["references"].get(metric) == record["group"]
-
-
-def _grid(corner: str, records: Sequence[Record], notes: dict[str, str], levels: Levels, directed: bool = True) -> Grid:
-    def row(record: Record) -> GridRow:
-        scope, group = scope_of(record), record.get("group", "")
-        figures = [
-            figure(
-                metric,
-                number_of(record, metric),
-                levels.get((scope, group, metric), Status.NO_RULE),
-                is_reference=is_reference(record, metric),
-            )
-            for metric in notes
+    if evaluation.non_answers:
+        lines = [f"In {place(scope)}: {rows_by_value(rows)}." for scope, rows in evaluation.non_answers.items()]
+        yield f"Taken as {MISSING}", "\n".join(lines)
+    if audit.unjudged:
+        lines = [
+            f"{title(each.rule.metric)} by {each.attribute or 'feature'}. {each.advice}" for each in audit.unjudged
         ]
-        return GridRow(group or place(scope), figures, " *" * record.get("small", False))
-
-    columns = [
-        GridColumn(title(metric, directed), note, definition(metric, directed)) for metric, note in notes.items()
-    ]
-    return Grid(corner, columns, [row(record) for record in records])
+        yield "Could not be judged", "\n".join(lines)
 
 
-def _present(records: Sequence[Record], metric: str) -> bool:
-    return any(record.get(metric) is not None or metric in record["withheld"] for record in records)
+def _describe_direction(spec: ModelSpec) -> str:
+    if spec.multiclass:
+        directions = [
+            f"{name} is {'good' if is_favorable else 'bad'} for the person."
+            for name, is_favorable in spec.class_is_favorable.items()
+        ]
+        return " ".join(["Each class is compared with the rest.", *directions])
+    if Requirement.REGRESSION in spec.provides:
+        favorable = "higher" if spec.positive_is_favorable else "lower"
+    else:
+        favorable = "positive" if spec.positive_is_favorable else "negative"
+    return f"A {favorable} prediction is good for the person."
 
 
-def group_grids(records: Sequence[Record], evaluation: Evaluation, levels: Levels) -> Iterator[tuple[str, Grid]]:
-    """One attribute: its rules, and then every other metric. A table that continues another has no heading."""
-    scope = scope_of(records[0])
-    ruled: dict[str, list[str]] = {}
-    for rule in evaluation.rules:
-        if rule.covers(scope):
-            ruled.setdefault(rule.metric, []).append(limits(rule))
-    sections = {"Rules": list(ruled)} | {
-        heading: [metric.name for metric in metrics if metric.name not in ruled]
-        for heading, metrics in SECTIONS.items()
-    }
-    for heading, metrics in sections.items():
-        shown = [metric for metric in metrics if _present(records, metric)]
-        tables = math.ceil(len(shown) / _ACROSS)
-        for index in range(tables):
-            part = shown[index * len(shown) // tables : (index + 1) * len(shown) // tables]
-            notes = {metric: "; ".join(ruled.get(metric, ())) for metric in part}
-            yield (
-                "" if index else heading,
-                _grid(scope.attribute, records, notes, levels, evaluation.spec.has_direction(scope.class_)),
-            )
-    if "impact_ratio" in records[0] or "scoring_rate" in records[0]:
-        yield LOCAL_LAW_144, _local_law_144(scope.attribute, records)
+def _describe_rule(rule: Rule, spec: ModelSpec) -> str:
+    attributes = ", ".join(name or "feature" for name in rule.attributes)
+    for_class = f", for class {rule.class_}" if rule.class_ else ""
+    return f"{title(rule.metric, spec.has_direction(rule.class_))} {limits(rule)}, by {attributes}{for_class}."
 
 
-def _local_law_144(corner: str, records: Sequence[Record]) -> Grid:
-    def shown(record: Record, metric: str) -> GridCell:
-        if (value := record[metric]) is None:
-            withheld = Reason.UNUSABLE_ROWS.label in (record["withheld"].get(name) for name in (metric, "group_share"))
-            return GridCell(why=Reason.UNUSABLE_ROWS if withheld else Reason.UNDEFINED)
-        return GridCell(percent(value) if metric == "scoring_rate" else number(metric, value))
-
-    metrics = [metric for metric in _LAW_METRICS if metric in records[0]]
-    return Grid(
-        corner,
-        [GridColumn(title(m), "selection rate" * (m == "favorable_rate"), _LAW_METRICS[m]) for m in metrics],
-        [
-            GridRow(record["group"], [shown(record, metric) for metric in metrics], " †" * record["under_2_percent"])
-            for record in records
-            if record["group"] != MISSING
-        ],
-    )
+def _describe_references(spec: ModelSpec) -> str:
+    named = [f"{attribute.name} = {attribute.reference}" for attribute in spec.attributes if attribute.reference]
+    references = [", ".join(named)] if named else []
+    if len(named) < len(spec.attributes):
+        references.append("the best-off group on each metric")
+    return f"Against {'; otherwise '.join(references)}."
 
 
-def column_grids(records: Sequence[Record], levels: Levels) -> Iterator[tuple[str, Grid]]:
-    for metric in CATALOGUE:
-        if having := [record for record in records if metric in record]:
-            yield "", _grid("Attribute or feature", having, {metric: ""}, levels)
-
-
-def about(metric: str, scope: Scope, group: str, spec: ModelSpec) -> str:
-    return f"{title(metric, spec.has_direction(scope.class_))} for {whom(scope, group)}"
-
-
-def breach_grid(episodes: Sequence[Episode], spec: ModelSpec) -> Grid:
-    """The open ones first."""
+def _breach_grid(audit: Audit) -> Grid:
+    """Returns the table of breaches, with the open ones first."""
     rows = []
-    for episode in sorted(episodes, key=lambda episode: episode.ended is not None):
+    for episode in sorted(audit.breaches, key=lambda episode: episode.ended is not None):
         metric, _, scope, group = episode.subject
         value = number(metric, math.inf if episode.value is None else episode.value)
-        figures = [
-            GridCell(value, level=Status.NO_RULE if episode.ended else Status.BREACH),
+        cells = [
+            GridCell(value, status=Status.NO_RULE if episode.ended else Status.BREACH),
             GridCell(round_number(metric, episode.rule.limits[episode.side])),
             GridCell(episode.reference or "–"),
-            *(GridCell(instant(moment)) for moment in (episode.began, episode.started)),
+            GridCell(instant(episode.began)),
+            GridCell(instant(episode.started)),
             GridCell(instant(episode.ended) if episode.ended else "Still open"),
         ]
-        rows.append(GridRow(about(metric, scope, group, spec), figures))
+        rows.append(GridRow(_check_name(metric, scope, group, audit.evaluation.spec), cells))
     headings = "Value when confirmed", "Limit", "Against", "Evidence from", "Confirmed", "Ended"
     return Grid("Rule and group", list(map(GridColumn, headings)), rows)
 
 
-def finding_grid(findings: Sequence[Record], records: Sequence[Record], spec: ModelSpec) -> Grid:
-    """The significant ones first."""
-    by_subject = {(scope_of(record), record.get("group", "")): record for record in records}
+def _finding_grid(audit: Audit) -> Grid:
+    """Returns the table of findings, with the significant ones first."""
+    groups = {(group.scope, group.group): group for group in (*audit.groups, *audit.columns)}
     rows = []
-    for finding in sorted(findings, key=level_of, reverse=True):
-        metric, subject = finding["metric"], (scope_of(finding), finding["group"])
-        record = by_subject[subject]
-        found = IntervalValue(math.inf) if finding["value"] is None else number_of(record, metric)
-        figures = [
-            figure(metric, found, level_of(finding)),
-            GridCell(round_number(metric, finding["limit"])),
-            GridCell(record.get("references", {}).get(metric, "–")),
+    for finding in sorted(audit.findings, key=_status_of, reverse=True):
+        metric = finding.rule.metric
+        figure = groups[finding.scope, finding.group].metrics[metric]
+        value = _interval_value(figure) if math.isfinite(finding.value) else IntervalValue(math.inf)
+        cells = [
+            metric_cell(metric, value, _status_of(finding)),
+            GridCell(round_number(metric, finding.limit)),
+            GridCell(figure.reference or "–"),
         ]
-        rows.append(GridRow(about(metric, *subject, spec), figures))
+        rows.append(GridRow(_check_name(metric, finding.scope, finding.group, audit.evaluation.spec), cells))
     return Grid("Rule and group", [GridColumn("Value"), GridColumn("Limit"), GridColumn("Against")], rows)
+
+
+def _attribute_section(
+    attribute: AttributeFigures, evaluation: Evaluation, statuses: _FindingStatuses
+) -> ReportSection:
+    """Returns one attribute's tables: the metrics that have a rule, every other metric, and Local Law 144's."""
+    scope, groups = attribute.scope, attribute.groups
+    limits_by_metric: dict[str, list[str]] = {}
+    for rule in evaluation.rules:
+        if rule.covers(scope):
+            limits_by_metric.setdefault(rule.metric, []).append(limits(rule))
+    metrics_by_heading = {"Rules": list(limits_by_metric)}
+    for heading, metrics in SECTIONS.items():
+        metrics_by_heading[heading] = [metric.name for metric in metrics if metric.name not in limits_by_metric]
+
+    worth_showing = {
+        name
+        for group in groups
+        for name, figure in group.metrics.items()
+        if figure.value is not None or figure.withheld
+    }
+    has_direction = evaluation.spec.has_direction(scope.class_)
+    grids = []
+    for heading, names in metrics_by_heading.items():
+        for index, part in enumerate(_split_to_fit([name for name in names if name in worth_showing])):
+            notes = {name: "; ".join(limits_by_metric.get(name, ())) for name in part}
+            grid = _metrics_grid(scope.attribute, groups, notes, statuses, has_direction)
+            grids.append(HeadedGrid(heading if index == 0 else "", grid))
+    if groups[0].local_law_144 and groups[0].local_law_144.rates:
+        grids.append(HeadedGrid(_LOCAL_LAW_144, _local_law_144_grid(attribute)))
+
+    note = ""
+    if attribute.unknown is not None:
+        note = f"Unknown {scope.attribute}: {counted(attribute.unknown, 'prediction')}."
+    return ReportSection(f"By {place(scope)}", grids, note)
+
+
+def _split_to_fit(metrics: list[str]) -> list[list[str]]:
+    """Returns the metrics in the fewest parts that each fit across a page, as even in length as they can be."""
+    total = len(metrics)
+    parts = math.ceil(total / _MAX_COLUMNS)
+    return [metrics[index * total // parts : (index + 1) * total // parts] for index in range(parts)]
+
+
+def _columns_section(columns: Sequence[GroupFigures], statuses: _FindingStatuses) -> ReportSection:
+    """Returns a table for each metric of whole attributes and features."""
+    grids = []
+    for metric in CATALOGUE:
+        measured = [column for column in columns if metric in column.metrics]
+        if measured:
+            grid = _metrics_grid("Attribute or feature", measured, {metric: ""}, statuses)
+            grids.append(HeadedGrid("", grid))
+    return ReportSection("Whole attributes and features", grids)
+
+
+def _metrics_grid(
+    corner: str,
+    groups: Sequence[GroupFigures],
+    notes: dict[str, str],
+    statuses: _FindingStatuses,
+    has_direction: bool = True,
+) -> Grid:
+    """Returns a table with a row for each group. `notes` names the columns' metrics, each with its note."""
+
+    def cell(group: GroupFigures, metric: str) -> GridCell:
+        figure = group.metrics[metric]
+        status = statuses.get((group.scope, group.group, metric), Status.NO_RULE)
+        return metric_cell(metric, _interval_value(figure), status, is_reference=figure.reference == group.group)
+
+    def row(group: GroupFigures) -> GridRow:
+        cells = [cell(group, metric) for metric in notes]
+        return GridRow(group.group or place(group.scope), cells, " *" if group.is_small else "")
+
+    columns = [
+        GridColumn(title(metric, has_direction), note, definition(metric, has_direction))
+        for metric, note in notes.items()
+    ]
+    return Grid(corner, columns, [row(group) for group in groups])
+
+
+def _local_law_144_grid(attribute: AttributeFigures) -> Grid:
+    def cell(group: GroupFigures, metric: str) -> GridCell:
+        figure = group.all_figures[metric]
+        if figure.value is None:
+            is_unusable = figure.withheld is Reason.UNUSABLE_ROWS or group.has_unusable_predictions
+            return GridCell(why=Reason.UNUSABLE_ROWS if is_unusable else Reason.UNDEFINED)
+        return GridCell(percent(figure.value) if metric == "scoring_rate" else number(metric, figure.value))
+
+    metrics = [metric for metric in _LOCAL_LAW_144_DEFINITIONS if metric in attribute.groups[0].all_figures]
+    notes = {"favorable_rate": "selection rate"}
+    columns = [GridColumn(title(name), notes.get(name, ""), _LOCAL_LAW_144_DEFINITIONS[name]) for name in metrics]
+    rows = [
+        GridRow(group.group, [cell(group, metric) for metric in metrics], " †" if group.is_under_2_percent else "")
+        for group in attribute.groups
+        if group.group != MISSING
+    ]
+    return Grid(attribute.scope.attribute, columns, rows)

@@ -1,58 +1,67 @@
-"""An audit as tables for a terminal."""
+"""Audits as tables for a terminal, each followed by its notes and conclusions."""
 
+import math
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from exporter.analysis.audit import Audit
+from exporter.alarms.episodes import Episode
+from exporter.alarms.rules import Finding
+from exporter.analysis.audit import Audit, GroupFigures
+from exporter.core.durations import format_instant
 from exporter.core.values import MISSING, printable
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.results import EXPLANATIONS, Reason
-from exporter.report.audit_records import (
-    Record,
-    breach_records,
-    column_records,
-    finding_records,
-    group_records,
-    model_record,
-)
-from exporter.report.status import Status, combine, describe, rule_statuses, summaries_by_scope
-from exporter.report.wording import caveats
+from exporter.report.status import Status, describe, model_summary
+from exporter.report.wording import caveats, place, significance
 
-_LOCAL_LAW_144 = ("scoring_rate", "impact_ratio", "scoring_impact_ratio")
-_GAP = 3
+_ROW_ORDER = (*CATALOGUE, "scoring_rate", "impact_ratio", "scoring_impact_ratio")
+_COLUMN_GAP = 3
 
 
-def _figure(value: float | None) -> str:
+def print_tables(audits: Sequence[Audit], console: Console) -> None:
+    for audit in audits:
+        _print_heading(audit, console)
+        if not audit.attributes:
+            message = f"No predictions in this period, so nothing is judged. {audit.advice}\n"
+            console.print(Text(message), soft_wrap=True)
+            continue
+        for attribute in audit.attributes:
+            console.out(printable(place(attribute.scope)), style="bold")
+            console.out(*_group_tables(attribute.groups, console.width), sep="\n")
+        for column in audit.columns:
+            values = [f"{name} {_number(column.metrics[name].value)}" for name in CATALOGUE if name in column.metrics]
+            console.print(Text(f"{printable(place(column.scope))}: {', '.join(values)}"))
+        notes = [Text(printable(note)) for note in _notes(audit)]
+        for line in (*notes, "", *_conclusions(audit), ""):
+            console.print(line, soft_wrap=True)
+
+
+def _print_heading(audit: Audit, console: Console) -> None:
+    since, until = map(format_instant, audit.recent)
+    console.print(Text(f"{audit.evaluation.spec.model}: predictions from {since} to {until}", style="bold"))
+    if audit.has_outcomes:
+        since, until = map(format_instant, audit.matured)
+        console.print(Text(f"Outcomes of those from {since} to {until}"))
+    console.line()
+
+
+def _number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,}" if isinstance(value, int) else f"{value:,.3f}"
 
 
-def _place(record: Record) -> str:
-    named = [f"{key} {record[key]}" for key in ("segment", "class", "feature") if key in record]
-    return printable(", ".join(filter(None, [record.get("attribute"), *named])))
-
-
-def _column(record: Record, names: list[str]) -> list[str]:
-    """A group's name and figures, padded to one width."""
-    cells = [printable(record["group"]) + "*" * record["small"] + "†" * record.get("under_2_percent", False)]
-    for name in names:
-        starred = record["withheld"].get(name) == Reason.SMALL_GROUP.label and record[name] is not None
-        cells.append(_figure(record.get(name)) + "*" * starred)
-    width = max(map(cell_len, cells)) + _GAP
-    return [" " * (width - cell_len(cell)) + cell for cell in cells]
-
-
-def _group_tables(records: list[Record], width: int) -> Iterator[str]:
-    """Metrics down the side and groups across, in as many tables as the width needs."""
-    names = [name for name in (*CATALOGUE, *_LOCAL_LAW_144) if any(r.get(name) is not None for r in records)]
-    side = [name.ljust(max(map(len, names))) for name in ("", *names)]
-    tables: list[list[str]] = []
-    for column in (_column(record, names) for record in records):
+def _group_tables(groups: Sequence[GroupFigures], width: int) -> Iterator[str]:
+    """Yields tables with the metrics down the side and the groups across, as many as the terminal's width needs."""
+    with_value = {name for group in groups for name, figure in group.all_figures.items() if figure.value is not None}
+    metrics = [name for name in _ROW_ORDER if name in with_value]
+    side = [name.ljust(max(map(len, metrics))) for name in ("", *metrics)]
+    tables: list[list[str]] = []  # Each is a list of lines.
+    for group in groups:
+        column = _group_column(group, metrics)
         if not tables or cell_len(tables[-1][0] + column[0]) > width:
             tables.append(side)
         tables[-1] = [line + cell for line, cell in zip(tables[-1], column, strict=True)]
@@ -60,75 +69,75 @@ def _group_tables(records: list[Record], width: int) -> Iterator[str]:
         yield "\n".join([head, "─" * cell_len(head), *lines, ""])
 
 
-def _notes(groups: list[Record], model: Record) -> list[str]:
-    reasons = sorted({reason for record in groups for reason in record["withheld"].values()})
-    notes = [f"Withheld or marked, {label}: {EXPLANATIONS[Reason[label.upper()]]}" for label in reasons]
-    if Reason.SMALL_GROUP.label in reasons:
-        notes.append("* Too few rows: shown here, but never exported, compared or judged.")
-    if any(record.get("under_2_percent") for record in groups):
-        notes.append("† Under 2% of the predictions.")
-    notes += [f"Left out, {reason}: {rows:,} rows." for reason, rows in model["unusable_rows"].items() if rows]
-    for entry in model["non_answers"]:
-        notes.append(f'Taken as {MISSING} in {_place(entry)}: "{entry["value"]}", {entry["rows"]:,} rows.')
-    return notes
+def _group_column(group: GroupFigures, metrics: Sequence[str]) -> list[str]:
+    """Returns a group's name and figures, padded to one width."""
+    heading = printable(group.group)
+    if group.is_small:
+        heading += "*"
+    if group.is_under_2_percent:
+        heading += "†"
+    cells = [heading]
+    figures = group.all_figures
+    for figure in (figures[metric] for metric in metrics):
+        is_marked = figure.withheld is Reason.SMALL_GROUP and figure.value is not None
+        cells.append(_number(figure.value) + ("*" if is_marked else ""))
+    width = max(map(cell_len, cells)) + _COLUMN_GAP
+    return [" " * (width - cell_len(cell)) + cell for cell in cells]
 
 
-def _breach(record: Record) -> Text:
-    whom = f" for {record['group']}" if record["group"] else ""
-    against = f" against {record['reference']}" if record["reference"] else ""
-    end = f"ended {record['ended']}" if record["ended"] else "still open"
-    words = (
-        f"Breach: {record['metric']}{whom} ({_place(record)}) was {_value(record)}{against} from {record['began']}, "
-        f"past the limit {record['limit']:g}: confirmed {record['confirmed']}, {end}"
-    )
-    return Text(printable(words), style="yellow" if record["ended"] else "bold red")
+def _notes(audit: Audit) -> Iterator[str]:
+    """Yields the notes that explain the tables' marks and gaps, and say which rows were set aside."""
+    groups = audit.groups
+    reasons = {figure.withheld for group in groups for figure in group.all_figures.values() if figure.withheld}
+    for reason in sorted(reasons, key=lambda reason: reason.label):
+        yield f"Withheld or marked, {reason.label}: {EXPLANATIONS[reason]}"
+    if Reason.SMALL_GROUP in reasons:
+        yield "* Too few rows: shown here, but never exported, compared or judged."
+    if any(group.is_under_2_percent for group in groups):
+        yield "† Under 2% of the predictions."
+    for cause, rows in audit.unusable_rows.items():
+        if rows:
+            yield f"Left out, {cause}: {rows:,} rows."
+    for scope, by_value in audit.evaluation.non_answers.items():
+        for value, rows in by_value.items():
+            yield f'Taken as {MISSING} in {place(scope)}: "{value}", {rows:,} rows.'
 
 
 def _conclusions(audit: Audit) -> list[Text]:
-    """The gravest come last, where the terminal stops scrolling."""
+    """Returns the closing lines. The gravest come last, where the terminal stops scrolling."""
+    evaluation = audit.evaluation
     lines = [
         Text(printable(f"Could not be judged: {entry.rule.metric} by {entry.attribute or 'feature'}. {entry.advice}"))
         for entry in audit.unjudged
     ]
-    lines += map(_finding, sorted(finding_records(audit), key=lambda record: record["significant"]))
-    lines += map(_breach, sorted(breach_records(audit), key=lambda record: not record["ended"]))
+    lines += map(_finding_line, sorted(audit.findings, key=lambda finding: finding.significant))
+    lines += map(_breach_line, sorted(audit.breaches, key=lambda episode: episode.ended is None))
     if not lines:
-        standing = combine(summaries_by_scope(audit.evaluation, rule_statuses(audit.evaluation)).values())
-        passed = standing.level is Status.WITHIN_LIMITS
-        lines = [Text("No value is past a limit." if passed else printable(describe(standing, audit.evaluation.at)))]
-    return [*(Text(printable(caveat), style="yellow") for caveat in caveats(audit.evaluation)), *lines]
+        summary = model_summary(evaluation)
+        passed = summary.status is Status.WITHIN_LIMITS
+        lines = [Text("No value is past a limit." if passed else printable(describe(summary, evaluation.at)))]
+    return [*(Text(printable(caveat), style="yellow") for caveat in caveats(evaluation)), *lines]
 
 
-def _value(record: Record) -> str:
-    return "infinite" if record["value"] is None else _figure(record["value"])
-
-
-def _finding(record: Record) -> Text:
-    whom = printable(f" for {record['group']}") if record["group"] else ""
-    weight = "significant" if record["significant"] else "not significant"
+def _finding_line(finding: Finding) -> Text:
+    value = _number(finding.value) if math.isfinite(finding.value) else "infinite"
+    for_group = f" for {finding.group}" if finding.group else ""
     words = (
-        f"{record['metric']} is {_value(record)}{whom} ({_place(record)}), past the limit {record['limit']:g}: {weight}"
+        f"{finding.rule.metric} is {value}{for_group} ({place(finding.scope)}), "
+        f"past the limit {finding.limit:g}: {significance(finding)}"
     )
-    return Text(words, style="bold red" if record["significant"] else "yellow")
+    return Text(printable(words), style="bold red" if finding.significant else "yellow")
 
 
-def print_tables(audits: Sequence[Audit], console: Console) -> None:
-    for audit in audits:
-        model, groups = model_record(audit), list(group_records(audit))
-        console.print(Text(f"{model['model']}: predictions from {model['since']} to {model['until']}", style="bold"))
-        if "outcomes_since" in model:
-            console.print(Text(f"Outcomes of those from {model['outcomes_since']} to {model['outcomes_until']}"))
-        console.line()
-        if not groups:
-            console.print(
-                Text(f"No predictions in this period, so nothing is judged. {audit.advice}\n"), soft_wrap=True
-            )
-            continue
-        for place, records in groupby(groups, _place):
-            console.out(place, style="bold")
-            console.out(*_group_tables(list(records), console.width), sep="\n")
-        for record in column_records(audit):
-            figures = ", ".join(f"{name} {_figure(record[name])}" for name in CATALOGUE if name in record)
-            console.print(Text(f"{_place(record)}: {figures}"))
-        for line in (*(Text(printable(note)) for note in _notes(groups, model)), "", *_conclusions(audit), ""):
-            console.print(line, soft_wrap=True)
+def _breach_line(episode: Episode) -> Text:
+    subject = episode.subject
+    value = "infinite" if episode.value is None else _number(episode.value)
+    for_group = f" for {subject.group}" if subject.group else ""
+    against = f" against {episode.reference}" if episode.reference else ""
+    end = "still open" if episode.ended is None else f"ended {format_instant(episode.ended)}"
+    words = (
+        f"Breach: {subject.metric}{for_group} ({place(subject.scope)}) was {value}{against} "
+        f"from {format_instant(episode.began)}, past the limit {episode.rule.limits[episode.side]:g}: "
+        f"confirmed {format_instant(episode.started)}, {end}"
+    )
+    return Text(printable(words), style="bold red" if episode.ended is None else "yellow")

@@ -1,7 +1,4 @@
-"""The ways in which bias enters a system, and the metrics that point to each.
-
-Where bias comes from: for each of its six sources, the clearest sign in the numbers.
-"""
+"""The six ways in which bias enters a system, the metrics that point to each, and the clearest sign in a model."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -13,14 +10,16 @@ from exporter.alarms.evaluation import Evaluation
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.results import EXPLANATIONS, Reason
 from exporter.metrics.spec import ModelSpec, Requirement, Scope
-from exporter.report.html import GridCell, IntervalValue, figure
+from exporter.report.html import GridCell, IntervalValue, metric_cell
 from exporter.report.wording import title, whom
 
 
 class BiasSource(NamedTuple):
+    """A source is one way in which bias enters a system."""
+
     name: str
     meaning: str
-    hints: dict[str, str]  # by metric: how to read it
+    hints: dict[str, str]  # For each metric that points to it, how to read that metric.
 
 
 MEASURED = (
@@ -60,88 +59,106 @@ MEASURED = (
         },
     ),
 )
-FEEDBACK = BiasSource("Feedback", "the model's decisions shape its next data", {})  # it shows in trends
+# Feedback has no metric of its own, since it shows in trends.
+FEEDBACK = BiasSource("Feedback", "the model's decisions shape its next data", {})
 
 
 class GroupValue(NamedTuple):
+    """This is one group's value of a metric. For a whole attribute or feature, `group` is empty."""
+
     scope: Scope
     group: str
-    number: IntervalValue
+    estimate: IntervalValue
 
 
 @dataclass(frozen=True)
-class BiasIndicator:
+class BiasSign:
+    """A sign is a metric or a trend, shown for the group in which it points most clearly to bias."""
+
     name: str
     whom: str
-    figure: GridCell
+    cell: GridCell
     hint: str = ""
 
 
 @dataclass(frozen=True)
 class BiasSummary:
+    """A summary is what a model's numbers say about one source of bias."""
+
     name: str
     meaning: str
-    signs: list[BiasIndicator]
+    signs: list[BiasSign]
     note: str = ""
 
 
-def sources(
-    spec: ModelSpec, entries: Callable[[str], Iterable[GroupValue]], signals: Sequence[FeedbackSignal] | None
+def bias_summaries(
+    spec: ModelSpec, values_of: Callable[[str], Iterable[GroupValue]], signals: Sequence[FeedbackSignal] | None
 ) -> list[BiasSummary]:
-    """`entries` gives a metric's numbers. Without `signals`, trends were not tested."""
+    """Returns a summary of each source. `values_of` gives a metric's values, and `signals` is None without trends."""
     provides = spec.provides | {Requirement.BINARY} if spec.multiclass else spec.provides
-    found = []
+    summaries = []
     for source in MEASURED:
-        lacking = {name: [need for need in CATALOGUE[name].needs if need not in provides] for name in source.hints}
-        signs = [_clearest(name, hint, list(entries(name))) for name, hint in source.hints.items() if not lacking[name]]
-        note = "" if signs else f"Not measured: needs {' and '.join(next(iter(lacking.values())))}."
-        found.append(BiasSummary(*_heading(source), signs, note))
-    return [*found, _feedback(signals)]
+        signs = [
+            _clearest_sign(metric, hint, list(values_of(metric)))
+            for metric, hint in source.hints.items()
+            if provides.issuperset(CATALOGUE[metric].needs)
+        ]
+        note = ""
+        if not signs:
+            first_metric = CATALOGUE[next(iter(source.hints))]
+            lacking = [need for need in first_metric.needs if need not in provides]
+            note = f"Not measured: needs {' and '.join(lacking)}."
+        summaries.append(_summary(source, signs, note))
+    return [*summaries, _feedback_summary(signals)]
 
 
-def _heading(source: BiasSource) -> tuple[str, str]:
-    return source.name, f"{source.meaning.capitalize()}."
+def _summary(source: BiasSource, signs: list[BiasSign], note: str) -> BiasSummary:
+    return BiasSummary(source.name, f"{source.meaning.capitalize()}.", signs, note)
 
 
-def _clearest(metric: str, hint: str, entries: list[GroupValue]) -> BiasIndicator:
-    """By the end of the interval nearest to fair, or a small group's noise would always come first."""
-    known = [entry for entry in entries if not math.isnan(entry.number.value) and not entry.number.why]
+def _clearest_sign(metric: str, hint: str, values: list[GroupValue]) -> BiasSign:
+    """Returns the worst of a metric's values.
+
+    They are ranked by the end of the interval that is nearest to fair, or a small group's noise would always win.
+    """
+    known = [each for each in values if not math.isnan(each.estimate.value) and not each.estimate.why]
     if not known:
-        why = max((entry.number.why for entry in entries), default=Reason.NONE)
-        return BiasIndicator(title(metric), EXPLANATIONS.get(why, "No data."), GridCell("withheld"))
+        why = max((each.estimate.why for each in values), default=Reason.NONE)
+        return BiasSign(title(metric), EXPLANATIONS.get(why, "No data."), GridCell("withheld"))
 
-    def severity(entry: GroupValue) -> float:
-        value, lower, upper, _ = entry.number
+    def severity(candidate: GroupValue) -> float:
+        value, lower, upper, _ = candidate.estimate
         if CATALOGUE[metric].worse == "higher":
             return value if math.isnan(lower) else lower
         return -(value if math.isnan(upper) else upper)
 
-    scope, group, number = max(known, key=severity)
-    return BiasIndicator(title(metric), whom(scope, group), figure(metric, number), hint)
+    worst = max(known, key=severity)
+    return BiasSign(title(metric), whom(worst.scope, worst.group), metric_cell(metric, worst.estimate), hint)
 
 
-def loop_tests(evaluation: Evaluation, segment: str) -> list[FeedbackSignal]:
-    """A widening gap counts too: it is what most loops look like from outside."""
-    tests = [FeedbackSignal("gap_widening", s.scope, s.group, holds) for s, holds in evaluation.widening.items()]
-    tests += evaluation.signals
-    return [test for test in tests if test.scope.segment == segment]
+def _feedback_summary(signals: Sequence[FeedbackSignal] | None) -> BiasSummary:
+    if signals is None:
+        return _summary(FEEDBACK, [], "Not measured: a loop shows as a trend, which the running exporter tests.")
+    if not signals:
+        return _summary(FEEDBACK, [], "Too little data to test.")
+    groups_by_signal: dict[str, set[str]] = {}
+    for signal in signals:
+        if signal.holds:
+            group = whom(signal.scope._replace(segment=""), signal.group) if signal.group else "everyone"
+            groups_by_signal.setdefault(signal.name, set()).add(group)
+    if not groups_by_signal:
+        return _summary(FEEDBACK, [], "No trend suggests a loop now.")
+    signs = []
+    for name, groups in groups_by_signal.items():
+        first, *others = sorted(groups)
+        signs.append(BiasSign(title(name), f"{first} and {len(others)} more" if others else first, GridCell("seen")))
+    return _summary(FEEDBACK, signs, "Consistent with a feedback loop. Counts cannot prove one.")
 
 
-def _feedback(tested: Sequence[FeedbackSignal] | None) -> BiasSummary:
-    if tested is None:
-        return BiasSummary(
-            *_heading(FEEDBACK), [], "Not measured: a loop shows as a trend, which the running exporter tests."
-        )
-    holding: dict[str, set[str]] = {}
-    for name, scope, group, holds in tested:
-        if holds:
-            holding.setdefault(name, set()).add(whom(scope._replace(segment=""), group) if group else "everyone")
-    signs = [
-        BiasIndicator(title(name), min(who) + f" and {len(who) - 1} more" * (len(who) > 1), GridCell("seen"))
-        for name, who in holding.items()
+def feedback_signals(evaluation: Evaluation, segment: str) -> list[FeedbackSignal]:
+    """Returns one segment's tests for a feedback loop. A widening gap is one, as most loops look so from outside."""
+    widening = [
+        FeedbackSignal("gap_widening", subject.scope, subject.group, holds)
+        for subject, holds in evaluation.widening.items()
     ]
-    if signs:
-        return BiasSummary(*_heading(FEEDBACK), signs, "Consistent with a feedback loop. Counts cannot prove one.")
-    return BiasSummary(
-        *_heading(FEEDBACK), [], "No trend suggests a loop now." if tested else "Too little data to test."
-    )
+    return [signal for signal in (*widening, *evaluation.signals) if signal.scope.segment == segment]

@@ -1,8 +1,6 @@
-"""A metric over time, worked out from the retained counts when somebody looks.
+"""The status page's chart of one rule on one attribute over time.
 
-A series as the coordinates of an SVG drawing.
-
-The chart of one rule on one attribute.
+The points are worked out from the retained counts when somebody asks for the page, and laid out as SVG coordinates.
 """
 
 import math
@@ -26,12 +24,16 @@ from exporter.metrics.guards import Guards
 from exporter.metrics.metric_kinds import GroupMetric
 from exporter.metrics.spec import closed_windows
 from exporter.report.status import RuleStatus, Status
-from exporter.report.wording import definition, length, round_number, title
+from exporter.report.wording import definition, duration, round_number, title
 
-_PERIODS = 60
+MAX_LINES = 4
+_MAX_BANDS = 2  # More would blur into one, so beyond this only the worst group has its band.
+_COLORS = 6  # The style sheet has so many.
+
+_MOST_PERIODS = 60
 _FEWEST_PERIODS = 6
-_MAX_PAIRS = 1_000_000  # a comparison holds every pair of groups, in every stratum, for each period
-_STEADY_ROWS = 1000  # behind a point, where the traffic allows
+_MAX_PAIRS = 1_000_000  # A comparison holds every pair of groups, in every stratum, for each period.
+_STEADY_ROWS = 1000  # So many rows stand behind a point, where the traffic allows.
 
 _TIME_STEPS = (
     *(n * unit for unit in (1, MINUTE) for n in (1, 2, 5, 10, 15, 30)),
@@ -39,14 +41,13 @@ _TIME_STEPS = (
     *(n * DAY for n in (1, 2, 4, 7, 14, 28, 56, 91, 182, 365, 730, 1825)),
 )
 
-MAX_LINES = 4
-_MAX_BANDS = 2  # more would blur into one, so then only the worst group has its band
-_COLORS = 6  # in the style sheet
-
 
 @dataclass(frozen=True)
 class ChartData:
-    """Arrays are [point, group], and NaN where withheld. Each point sums the `span` seconds before its time."""
+    """These are a chart's points. Each is the metric over the `span` seconds before its time.
+
+    `times` is [point]. The other arrays are [point, group], and NaN where a number is withheld.
+    """
 
     times: Floats
     span: float
@@ -55,60 +56,23 @@ class ChartData:
     upper: Floats
 
 
-@np.errstate(all="ignore")  # what is undefined comes out as NaN, and leaves a gap
-def chart_data(evaluation: Evaluation, verdict: Verdict, groups: Sequence[int]) -> ChartData | None:
-    """Over the longest window. Older counts are not kept, so a point sums a stretch shorter than that."""
-    attribute_counts, metric, spec, width = (
-        verdict.table.attribute_counts,
-        CATALOGUE[verdict.rule.metric],
-        evaluation.spec,
-        evaluation.width,
-    )
-    assert attribute_counts is not None
-    assert isinstance(metric, GroupMetric)
-    windows = (
-        closed_windows(spec, width, attribute_counts.counts.closed, evaluation.at)
-        if spec.complete_after
-        else evaluation.windows
-    )
-    whole = start, stop = span_of(windows[-1], metric)
-    bucket_counts = attribute_counts.bucket_counts()
-    if bucket_counts is None or not len(buckets := bucket_counts.bucket[bucket_counts.between(start, stop)]):
-        return None
-    age = stop - int(buckets[0])
-    pairs = len(attribute_counts.groups) ** 2 * max(1, len(attribute_counts.levels(metric.aggregation)))
-    step = max(1, round(age / max(_FEWEST_PERIODS, min(_PERIODS, _MAX_PAIRS // pairs))))
-    periods = age // step
-    rows = verdict.table.results[metric.name].rows
-    assert rows is not None
-    share = np.clip(_STEADY_ROWS / rows[-1, list(groups)].min(), 1 / 15, 1 / 4)
-    run = max(1, min(round(periods * share), spec.windows[verdict.rule.window] // (step * width)))
-
-    def summer(bucket_counts: BucketCounts, _: bool) -> Floats:
-        sums = sliding_window_view(bucket_counts.series(stop - periods * step, stop, step), run, axis=0).sum(axis=-1)
-        # The guards take the last span for the longest, and hold what it shows against all the others.
-        return np.concatenate([sums, bucket_counts.total(*whole)[None]])
-
-    view = CountsView(attribute_counts, summer)
-    result = metric.read(view, Guards(view))
-    times = np.minimum((stop - step * np.arange(periods - run, -1, -1)) * float(width), evaluation.at)
-    value, lower, upper = (values[:-1, list(groups)] for values in (result.value, *result.interval()))
-    return ChartData(times, run * step * width, value, lower, upper)
-
-
 class Tick(NamedTuple):
+    """A tick is a labelled mark at one coordinate of an axis."""
+
     at: float
     text: str
 
 
-class Limit(NamedTuple):
+class LimitLine(NamedTuple):
+    """This is a rule's limit, drawn as a horizontal line."""
+
     at: float
     text: str
     is_floor: bool
 
 
 class Trace(NamedTuple):
-    """SVG path data."""
+    """A trace is one group's line and the band of its interval, both as SVG path data."""
 
     line: str
     band: str
@@ -116,6 +80,8 @@ class Trace(NamedTuple):
 
 @dataclass(frozen=True)
 class Plot:
+    """A plot is everything that a chart draws, in SVG coordinates."""
+
     WIDTH: ClassVar = 360
     HEIGHT: ClassVar = 190
     LEFT: ClassVar = 44
@@ -124,16 +90,115 @@ class Plot:
     BOTTOM: ClassVar = 170
 
     traces: list[Trace]
-    limits: list[Limit]
-    values: list[Tick]
-    times: list[Tick]
-    breaches: list[float]
+    limits: list[LimitLine]
+    value_ticks: list[Tick]
+    time_ticks: list[Tick]
+    breaches: list[float]  # The x coordinate at which each was confirmed.
 
 
-def plot(series: ChartData, rule: Rule, breaches: Iterable[float]) -> Plot:
-    low, high = _range(series, list(rule.limits.values()))
-    last = float(series.times[-1])
-    first = min(float(series.times[0]), last - series.span)
+@dataclass(frozen=True)
+class Chart:
+    """A chart is a plot with its heading and caption. Without a plot, the caption says why there is none."""
+
+    title: str
+    help: str
+    status: Status
+    caption: str
+    plot: Plot | None = None
+    legend: tuple[tuple[str, int], ...] = ()  # Each trace's group and color.
+    bands: int = 0  # The first so many traces show their band.
+
+
+def chart(evaluation: Evaluation, rule_status: RuleStatus) -> Chart:
+    """Returns the chart of the groups that do worst on a rule."""
+    verdict = rule_status.verdict
+    rule, table = verdict.rule, verdict.table
+    name, help_text = title(rule.metric, table.has_direction), definition(rule.metric, table.has_direction)
+    status = rule_status.summary.status
+
+    judged = [group for group in rule_status.worst_first if verdict.judged[group]]
+    # The reference would be a line at parity, so it is left out unless it is in trouble itself.
+    compared = [
+        group for group in judged if group != verdict.reference or rule_status.statuses[group] > Status.WITHIN_LIMITS
+    ]
+    drawn = compared[:MAX_LINES]
+    if not drawn:
+        return Chart(name, help_text, status, "No chart: no group can be judged. The table says why.")
+    data = chart_data(evaluation, verdict, drawn)
+    if data is None or not np.isfinite(data.value).any():
+        return Chart(name, help_text, status, "No chart: stretches shorter than the window hold too few rows.")
+
+    bands = len(drawn) if len(drawn) <= _MAX_BANDS else 1
+    caption = f"Each point covers {duration(data.span)}"
+    if verdict.reference >= 0:
+        assert table.attribute_counts is not None
+        best = "the best-off group" if table.has_direction else "the highest"
+        caption += f", against {table.attribute_counts.attribute.reference or best}"
+    if len(compared) > len(drawn):
+        caption += f". The worst {len(drawn)} of {len(compared)} groups"
+    if bands < len(drawn):
+        caption += f". The band is that of {table.groups[drawn[0]]}"
+
+    # A group keeps its color from chart to chart, while there are enough colors.
+    colors = drawn if max(judged) < _COLORS else range(len(drawn))
+    legend = tuple((table.groups[group], color) for group, color in zip(drawn, colors, strict=True))
+    breaches = [rule_status.episodes[group].evidence_until for group, _ in legend if group in rule_status.episodes]
+    return Chart(name, help_text, status, caption + ".", _plot(data, rule, breaches), legend, bands)
+
+
+@np.errstate(all="ignore")  # What is undefined comes out as NaN, and leaves a gap.
+def chart_data(evaluation: Evaluation, verdict: Verdict, groups: Sequence[int]) -> ChartData | None:
+    """Returns a rule's metric over time for the groups with these indices, or None if there are no counts.
+
+    The longest window is cut into periods, and each point is a moving sum over a few of them. Counts from before that
+    window are not kept, so a point must cover less than it does.
+    """
+    spec, width = evaluation.spec, evaluation.width
+    attribute_counts = verdict.table.attribute_counts
+    metric = CATALOGUE[verdict.rule.metric]
+    assert attribute_counts is not None
+    assert isinstance(metric, GroupMetric)
+    longest = evaluation.windows[-1]
+    if spec.complete_after:
+        longest = closed_windows(spec, width, attribute_counts.counts.closed, evaluation.at)[-1]
+    start, stop = span_of(longest, metric)
+    bucket_counts = attribute_counts.bucket_counts()
+    if bucket_counts is None:
+        return None
+    buckets = bucket_counts.bucket[bucket_counts.between(start, stop)]
+    if len(buckets) == 0:
+        return None
+
+    buckets_held = stop - int(buckets[0])
+    pairs = len(attribute_counts.groups) ** 2 * max(1, len(attribute_counts.levels(metric.aggregation)))
+    periods_wanted = max(_FEWEST_PERIODS, min(_MOST_PERIODS, _MAX_PAIRS // pairs))
+    buckets_per_period = max(1, round(buckets_held / periods_wanted))
+    periods = buckets_held // buckets_per_period
+
+    rows = verdict.result.rows
+    assert rows is not None
+    share_per_point = np.clip(_STEADY_ROWS / rows[-1, list(groups)].min(), 1 / 15, 1 / 4)
+    periods_in_rule_window = spec.windows[verdict.rule.window] // (buckets_per_period * width)
+    periods_per_point = max(1, min(round(periods * share_per_point), periods_in_rule_window))
+
+    def moving_sums(counts: BucketCounts, _matured: bool) -> Floats:
+        by_period = counts.series(stop - periods * buckets_per_period, stop, buckets_per_period)
+        by_point = sliding_window_view(by_period, periods_per_point, axis=0).sum(axis=-1)
+        # The guards take the last span for the longest, and hold what it shows against all the others.
+        return np.concatenate([by_point, counts.total(start, stop)[None]])
+
+    view = CountsView(attribute_counts, moving_sums)
+    result = metric.read(view, Guards(view))
+    end_buckets = stop - buckets_per_period * np.arange(periods - periods_per_point, -1, -1)
+    times = np.minimum(end_buckets * float(width), evaluation.at)
+    value, lower, upper = (values[:-1, list(groups)] for values in (result.value, *result.interval()))
+    return ChartData(times, periods_per_point * buckets_per_period * width, value, lower, upper)
+
+
+def _plot(data: ChartData, rule: Rule, breach_times: Iterable[float]) -> Plot:
+    low, high = _value_range(data, list(rule.limits.values()))
+    last = float(data.times[-1])
+    first = min(float(data.times[0]), last - data.span)
 
     def x(time: float | Floats) -> Floats:
         return np.round(np.interp(time, (first, last), (Plot.LEFT, Plot.RIGHT)), 1)
@@ -143,97 +208,69 @@ def plot(series: ChartData, rule: Rule, breaches: Iterable[float]) -> Plot:
 
     return Plot(
         traces=[
-            _trace(x(series.times), y(value), y(lower), y(upper))
-            for value, lower, upper in zip(series.value.T, series.lower.T, series.upper.T, strict=True)
+            _trace(x(data.times), y(value), y(lower), y(upper))
+            for value, lower, upper in zip(data.value.T, data.lower.T, data.upper.T, strict=True)
         ],
-        limits=[Limit(float(y(at)), round_number(rule.metric, at), side == "min") for side, at in rule.limits.items()],
-        values=[Tick(float(y(at)), round_number(rule.metric, at)) for at in _round_values(low, high)],
-        times=[Tick(float(x(at)), text) for at, text in _round_times(first, last)],
-        breaches=sorted({float(x(at)) for at in breaches if at >= first}),
+        limits=[
+            LimitLine(float(y(limit)), round_number(rule.metric, limit), is_floor=side == "min")
+            for side, limit in rule.limits.items()
+        ],
+        value_ticks=[Tick(float(y(value)), round_number(rule.metric, value)) for value in _round_values(low, high)],
+        time_ticks=[Tick(float(x(time)), text) for time, text in _round_times(first, last)],
+        breaches=sorted({float(x(time)) for time in breach_times if time >= first}),
     )
 
 
-def _range(series: ChartData, limits: Sequence[float]) -> tuple[float, float]:
-    """The lines and the limits, and as much of the bands as does not flatten them."""
-    lines = np.append(series.value[np.isfinite(series.value)], limits)
-    everything = np.concatenate([lines, series.lower.ravel(), series.upper.ravel()])
-    spread = float(np.ptp(lines)) or abs(limits[0]) or 1
-    low = max(float(np.nanmin(everything)), lines.min() - spread / 2)
-    high = min(float(np.nanmax(everything)), lines.max() + spread / 2)
-    room = spread / 6  # for a limit's label
-    return min(low, lines.min() - room), max(high, lines.max() + room)
+def _value_range(data: ChartData, limits: Sequence[float]) -> tuple[float, float]:
+    """Returns a range that holds the lines and the limits, and as much of the bands as does not flatten the lines."""
+    lines = np.append(data.value[np.isfinite(data.value)], limits)
+    with_bands = np.concatenate([lines, data.lower.ravel(), data.upper.ravel()])
+    extent = float(np.ptp(lines)) or abs(limits[0]) or 1
+    low = max(float(np.nanmin(with_bands)), lines.min() - extent / 2)
+    high = min(float(np.nanmax(with_bands)), lines.max() + extent / 2)
+    room_for_label = extent / 6
+    return min(low, lines.min() - room_for_label), max(high, lines.max() + room_for_label)
+
+
+def _round_values(low: float, high: float) -> list[float]:
+    """Returns the round values in a range, at the finest step that cuts it into six parts at the most."""
+    unit = 10.0 ** math.floor(math.log10((high - low) / 6))
+    step = next(unit * n for n in (1, 2, 5, 10, 20) if (high - low) / (unit * n) <= 6)
+    return _multiples(step, low, high)
+
+
+def _round_times(first: float, last: float) -> Iterator[tuple[float, str]]:
+    """Yields a few round times in a range, each with its label."""
+    step = next((step for step in _TIME_STEPS if (last - first) / step <= 4.5), _TIME_STEPS[-1])
+    if step < MINUTE:
+        pattern = "%H:%M:%S"
+    elif step < DAY:
+        pattern = "%H:%M"
+    elif step < 56 * DAY:
+        pattern = "%b %d"
+    else:
+        pattern = "%Y-%m-%d"
+    latest = last - (last - first) / 16  # A later label would run off the edge.
+    for time in _multiples(step, first, latest):
+        yield time, datetime.fromtimestamp(time, UTC).strftime(pattern)
 
 
 def _multiples(step: float, low: float, high: float) -> list[float]:
     return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
-def _round_values(low: float, high: float) -> list[float]:
-    unit = 10.0 ** math.floor(math.log10((high - low) / 6))
-    return _multiples(next(unit * n for n in (1, 2, 5, 10, 20) if (high - low) / (unit * n) <= 6), low, high)
-
-
-def _round_times(first: float, last: float) -> Iterator[tuple[float, str]]:
-    step = next((step for step in _TIME_STEPS if (last - first) / step <= 4.5), _TIME_STEPS[-1])
-    pattern = "%H:%M:%S" if step < MINUTE else "%H:%M" if step < DAY else "%b %d" if step < 56 * DAY else "%Y-%m-%d"
-    for at in _multiples(step, first, last - (last - first) / 16):  # a later label would run off the edge
-        yield at, datetime.fromtimestamp(at, UTC).strftime(pattern)
-
-
 def _trace(x: Floats, value: Floats, lower: Floats, upper: Floats) -> Trace:
-    """A withheld point leaves a gap. `h0` draws a point that stands alone as a dot."""
+    """Returns the paths through these coordinates, with a gap at each withheld point."""
 
     def points(y: Floats, indices: Iterable[int]) -> str:
         return " ".join(f"{x[i]:g},{y[i]:g}" for i in indices)
 
-    def runs(y: Floats) -> list[list[int]]:
+    def unbroken_runs(y: Floats) -> list[list[int]]:
         return [list(run) for known, run in groupby(range(len(x)), lambda i: bool(np.isfinite(y[i]))) if known]
 
-    return Trace(
-        "".join(f"M{points(value, run)}h0" for run in runs(value)),
-        "".join(f"M{points(upper, run)} {points(lower, reversed(run))}z" for run in runs(value + lower + upper)),
+    # `h0` draws a point that stands alone as a dot.
+    line = "".join(f"M{points(value, run)}h0" for run in unbroken_runs(value))
+    band = "".join(
+        f"M{points(upper, run)} {points(lower, reversed(run))}z" for run in unbroken_runs(value + lower + upper)
     )
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    help: str
-    level: Status
-    caption: str
-    plot: Plot | None = None
-    legend: tuple[tuple[str, int], ...] = ()  # each trace's group and color
-    bands: int = 0
-
-
-def chart(evaluation: Evaluation, judgement: RuleStatus) -> Chart:
-    """Of the groups that stand worst. The reference would be a line at parity."""
-    verdict = judgement.verdict
-    rule, table = verdict.rule, verdict.table
-    heading = (
-        title(rule.metric, table.has_direction),
-        definition(rule.metric, table.has_direction),
-        judgement.standing.level,
-    )
-    judged = [group for group in judgement.worst_first if verdict.judged[group]]
-    compared = [g for g in judged if g != verdict.reference or judgement.levels[g] > Status.WITHIN_LIMITS]
-    if not (groups := compared[:MAX_LINES]):
-        return Chart(*heading, "No chart: no group can be judged. The table says why.")
-    found = chart_data(evaluation, verdict, groups)
-    if found is None or not np.isfinite(found.value).any():
-        return Chart(*heading, "No chart: stretches shorter than the window hold too few rows.")
-    caption = f"Each point covers {length(found.span)}"
-    if verdict.reference >= 0:
-        assert table.attribute_counts is not None
-        best = "the best-off group" if table.has_direction else "the highest"
-        caption += f", against {table.attribute_counts.attribute.reference or best}"
-    if len(compared) > len(groups):
-        caption += f". The worst {len(groups)} of {len(compared)} groups"
-    bands = len(groups) if len(groups) <= _MAX_BANDS else 1
-    if bands < len(groups):
-        caption += f". The band is that of {table.groups[groups[0]]}"
-    # A group keeps its color from chart to chart, while there are enough colors.
-    colors = groups if max(judged) < _COLORS else range(len(groups))
-    legend = tuple((table.groups[group], color) for group, color in zip(groups, colors, strict=True))
-    breaches = [judgement.episodes[name].evidence_until for name, _ in legend if name in judgement.episodes]
-    return Chart(*heading, caption + ".", plot(found, rule, breaches), legend, bands)
+    return Trace(line, band)

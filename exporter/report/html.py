@@ -1,6 +1,6 @@
-"""Tables of numbers by group, ready for the template.
+"""What the status page and the HTML report share: the templates' renderer, and the tables that they lay out.
 
-Templates to HTML that loads nothing and runs nothing.
+The HTML loads nothing and runs nothing, and its content security policy holds it to that.
 """
 
 import base64
@@ -27,70 +27,9 @@ _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode(
 POLICY = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; base-uri 'none'; form-action 'none'"
 
 
-class IntervalValue(NamedTuple):
-    """NaN stands for what is absent."""
-
-    value: float
-    lower: float = math.nan
-    upper: float = math.nan
-    why: Reason = Reason.NONE
-
-
-@dataclass(frozen=True)
-class GridCell:
-    text: str = ""
-    interval: str = ""
-    why: Reason = Reason.NONE
-    level: Status = Status.NO_RULE
-    is_reference: bool = False
-
-
-@dataclass(frozen=True)
-class GridColumn:
-    name: str
-    note: str = ""
-    help: str = ""
-
-
-@dataclass(frozen=True)
-class GridRow:
-    name: str
-    figures: list[GridCell]
-    marks: str = ""
-
-
-@dataclass(frozen=True)
-class Grid:
-    corner: str
-    columns: list[GridColumn]
-    rows: list[GridRow]
-
-    @property
-    def reasons(self) -> dict[str, str]:
-        """The explanation of each reason that the table gives, but for the one that its cell spells out."""
-        given = {figure.why for row in self.rows for figure in row.figures}
-        return {why.label: text for why, text in EXPLANATIONS.items() if why in given - {Reason.NOT_COMPARED}}
-
-
-def numbers(table: MetricTable, metric: str, row: int) -> list[IntervalValue]:
-    """By group: what the gauges publish, and an infinite ratio, which a rule can judge."""
-    result = table.results[metric]
-    shown = result.comparable[row].tolist()
-    unbounded = ([math.nan] * len(shown),) * 2
-    lower, upper = (side[row].tolist() for side in result.interval()) if CATALOGUE[metric].interval else unbounded
-    return [
-        IntervalValue(value, lower[group], upper[group]) if shown[group] else IntervalValue(math.nan, why=Reason(why))
-        for group, (value, why) in enumerate(zip(result.computed[row].tolist(), result.why[row], strict=True))
-    ]
-
-
-def figure(
-    metric: str, found: IntervalValue, level: Status = Status.NO_RULE, *, is_reference: bool = False
-) -> GridCell:
-    text = "" if math.isnan(found.value) else number(metric, found.value)
-    bounded = text and not is_reference and not math.isnan(found.lower) and not math.isnan(found.upper)
-    interval = f"{number(metric, found.lower)} to {number(metric, found.upper)}" if bounded else ""
-    return GridCell(text, interval, found.why if found.why in EXPLANATIONS else Reason.NONE, level, is_reference)
+def render(template: str, **context: object) -> bytes:
+    """Returns a template from the `templates` folder, filled in and encoded as UTF-8."""
+    return _environment().get_template(template).render(context).encode(errors="replace")
 
 
 @cache
@@ -103,9 +42,92 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(style=Markup(_STYLE), policy=POLICY, version=__version__, Status=Status, say=wording)
+    environment.globals.update(
+        style=Markup(_STYLE), policy=POLICY, version=__version__, Reason=Reason, Status=Status, say=wording
+    )
     return environment
 
 
-def render(template: str, **context: object) -> bytes:
-    return _environment().get_template(template).render(context).encode(errors="replace")
+class IntervalValue(NamedTuple):
+    """This is a value with its 95% interval, or the reason why it is withheld. What is absent is NaN."""
+
+    value: float
+    lower: float = math.nan
+    upper: float = math.nan
+    why: Reason = Reason.NONE
+
+
+@dataclass(frozen=True)
+class GridCell:
+    """A cell holds text that is ready to show, or the reason why it has none."""
+
+    text: str = ""
+    interval: str = ""
+    why: Reason = Reason.NONE
+    status: Status = Status.NO_RULE
+    is_reference: bool = False
+
+
+@dataclass(frozen=True)
+class GridColumn:
+    """A column has a heading, a note below it, and help that shows on hover."""
+
+    name: str
+    note: str = ""
+    help: str = ""
+
+
+@dataclass(frozen=True)
+class GridRow:
+    """A row has a name, which footnote marks may follow, and a cell for each column."""
+
+    name: str
+    cells: list[GridCell]
+    marks: str = ""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A grid is a table as a template lays it out. `corner` is the heading above the names of the rows."""
+
+    corner: str
+    columns: list[GridColumn]
+    rows: list[GridRow]
+
+    @property
+    def explanations(self) -> dict[str, str]:
+        """Returns the explanation of each reason in the table, by label. "Not compared" explains itself."""
+        reasons = {cell.why for row in self.rows for cell in row.cells} - {Reason.NOT_COMPARED}
+        return {reason.label: text for reason, text in EXPLANATIONS.items() if reason in reasons}
+
+
+def interval_values(table: MetricTable, metric: str, window: int) -> list[IntervalValue]:
+    """Returns a metric's value for each group, in the window with this index.
+
+    The values are those that the gauges publish, and also an infinite ratio, since a rule can judge one.
+    """
+    result = table.results[metric]
+    lower = upper = [math.nan] * len(table.groups)
+    if CATALOGUE[metric].interval:
+        lower, upper = (side[window].tolist() for side in result.interval())
+    is_shown = result.comparable[window].tolist()
+    values = []
+    for group, value in enumerate(result.computed[window].tolist()):
+        if is_shown[group]:
+            values.append(IntervalValue(value, lower[group], upper[group]))
+        else:
+            values.append(IntervalValue(math.nan, why=Reason(result.why[window, group])))
+    return values
+
+
+def metric_cell(
+    metric: str, estimate: IntervalValue, status: Status = Status.NO_RULE, *, is_reference: bool = False
+) -> GridCell:
+    """Returns the cell for one value of a metric. The reference's cell shows no interval."""
+    value, lower, upper, why = estimate
+    text = interval = ""
+    if not math.isnan(value):
+        text = number(metric, value)
+        if not (is_reference or math.isnan(lower) or math.isnan(upper)):
+            interval = f"{number(metric, lower)} to {number(metric, upper)}"
+    return GridCell(text, interval, why if why in EXPLANATIONS else Reason.NONE, status, is_reference)

@@ -1,6 +1,6 @@
-"""How groups, attributes, segments and models stand against their rules.
+"""The status of a check, an attribute, a segment or a model, and the sentence that tells it.
 
-A model's state in a sentence.
+A check is one rule applied to one group. Anything larger takes the status of its most urgent check.
 """
 
 import math
@@ -18,11 +18,11 @@ from exporter.alarms.rules import Rule, Verdict
 from exporter.core.counts import Floats, Ints
 from exporter.metrics.results import EXPLANATIONS, Reason
 from exporter.metrics.spec import Scope
-from exporter.report.wording import counted, instant, length, number, round_number, title, whom
+from exporter.report.wording import counted, duration, instant, number, round_number, title, whom
 
 
 class Status(IntEnum):
-    """From what needs attention least to what needs it most."""
+    """The statuses run from the least urgent to the most. Each name, in lower case, is a class in the style sheet."""
 
     NO_RULE = 0
     WITHIN_LIMITS = auto()
@@ -39,206 +39,242 @@ class Status(IntEnum):
 
 @dataclass(frozen=True)
 class CheckStatus:
-    """One rule for one group."""
+    """This is the status of one rule for one group, with what a sentence about it needs."""
 
-    level: Status
+    status: Status
     rule: Rule
     scope: Scope
     group: str = ""
     value: float = math.nan
-    excess: float = -math.inf
+    excess: float = -math.inf  # See `_excess`.
     why: Reason = Reason.NONE
     episode: Episode | None = None
     has_direction: bool = True
 
     @property
     def urgency(self) -> tuple[Status, float]:
-        """Of several breaches the oldest leads, so that the page does not change its story at each reload."""
-        return self.level, -self.episode.started if self.episode else self.excess
+        """Returns a sort key. The oldest breach leads, so that the page does not change its story at each reload."""
+        return self.status, (-self.episode.started if self.episode else self.excess)
 
 
 @dataclass(frozen=True)
 class StatusSummary:
+    """A summary of some checks holds the most urgent of them, and how many have each status."""
+
     worst: CheckStatus | None = None
-    checks: Counter[Status] = field(default_factory=Counter)  # how many cases are at each level
+    checks: Counter[Status] = field(default_factory=Counter)
 
     @property
-    def level(self) -> Status:
-        level = self.worst.level if self.worst else Status.NO_RULE
-        return Status.PARTLY_JUDGED if level is Status.NOT_JUDGED and self.checks[Status.WITHIN_LIMITS] else level
+    def status(self) -> Status:
+        if self.worst is None:
+            return Status.NO_RULE
+        if self.worst.status is Status.NOT_JUDGED and self.checks[Status.WITHIN_LIMITS]:
+            return Status.PARTLY_JUDGED
+        return self.worst.status
 
     @property
     def urgency(self) -> tuple[Status, float]:
-        return self.level, self.worst.urgency[1] if self.worst else -math.inf
+        """Returns a sort key: the status, and then how urgent the worst check is."""
+        return self.status, (self.worst.urgency[1] if self.worst else -math.inf)
 
 
-def combine(summaries_by_scope: Iterable[StatusSummary]) -> StatusSummary:
-    parts = list(summaries_by_scope)
-    cases = [part.worst for part in parts if part.worst]
-    worst = max(cases, key=lambda case: case.urgency, default=None)
+def _summary_of_one(check: CheckStatus) -> StatusSummary:
+    return StatusSummary(check, Counter([check.status]))
+
+
+def combine(summaries: Iterable[StatusSummary]) -> StatusSummary:
+    """Returns the summary of all the checks in these summaries."""
+    parts = list(summaries)
+    worst = max((part.worst for part in parts if part.worst), key=lambda check: check.urgency, default=None)
     return StatusSummary(worst, sum((part.checks for part in parts), Counter()))
 
 
 @dataclass(frozen=True)
 class RuleStatus:
-    """A verdict with its alarms. Arrays are by group."""
+    """This is the status of one rule for each group of one attribute: its verdict together with its alarms."""
 
     verdict: Verdict
-    levels: Ints
-    excess: Floats  # how far past the limit, as a share of it; negative within it
-    episodes: dict[str, Episode]
+    statuses: Ints  # [group]: a `Status`, which is NO_RULE for a group that the rule is not meant to judge.
+    excess: Floats  # [group]: see `_excess`.
+    episodes: dict[str, Episode]  # The open ones, by group.
 
     @property
     def worst_first(self) -> list[int]:
-        return np.lexsort((-self.excess, -self.levels)).tolist()  # type: ignore[no-any-return]
+        """Returns the indices of the groups, the most urgent first."""
+        return np.lexsort((-self.excess, -self.statuses)).tolist()  # type: ignore[no-any-return]
 
     @property
-    def standing(self) -> StatusSummary:
-        verdict, index = self.verdict, self.worst_first[0]
-        rule, table = verdict.rule, verdict.table
-        if not self.levels[index]:
-            why = (
-                Reason.NOT_COMPARED
-                if table.attribute_counts and not table.attribute_counts.real.any()
-                else Reason.NO_REFERENCE
-            )
-            return _alone(CheckStatus(Status.NOT_JUDGED, rule, table.scope, why=why, has_direction=table.has_direction))
-        group, why = table.groups[index], Reason(verdict.why[index])
-        value, excess = float(verdict.value[index]), float(self.excess[index])
-        level, episode = Status(self.levels[index]), self.episodes.get(group)
-        case = CheckStatus(level, rule, table.scope, group, value, excess, why, episode, table.has_direction)
-        return StatusSummary(
-            case, Counter({Status(level): n for level, n in Counter(self.levels.tolist()).items() if level})
+    def summary(self) -> StatusSummary:
+        rule, table = self.verdict.rule, self.verdict.table
+        index = self.worst_first[0]
+        if self.statuses[index] == Status.NO_RULE:
+            has_no_real_group = table.attribute_counts and not table.attribute_counts.real.any()
+            why = Reason.NOT_COMPARED if has_no_real_group else Reason.NO_REFERENCE
+            check = CheckStatus(Status.NOT_JUDGED, rule, table.scope, why=why, has_direction=table.has_direction)
+            return _summary_of_one(check)
+        worst = CheckStatus(
+            status=Status(self.statuses[index]),
+            rule=rule,
+            scope=table.scope,
+            group=table.groups[index],
+            value=float(self.verdict.value[index]),
+            excess=float(self.excess[index]),
+            why=Reason(self.verdict.why[index]),
+            episode=self.episodes.get(table.groups[index]),
+            has_direction=table.has_direction,
         )
+        codes = Counter(self.statuses.tolist())
+        return StatusSummary(worst, Counter({Status(code): n for code, n in codes.items() if code != Status.NO_RULE}))
 
 
-def _alone(case: CheckStatus) -> StatusSummary:
-    return StatusSummary(case, Counter([case.level]))
+def model_summary(evaluation: Evaluation) -> StatusSummary:
+    """Returns the summary of all of a model's checks."""
+    return combine(summaries_by_scope(evaluation, rule_statuses(evaluation)).values())
 
 
 def rule_statuses(evaluation: Evaluation) -> dict[Scope, list[RuleStatus]]:
+    """Returns the statuses of the rules that have a verdict, by scope."""
     breaches = {episode.subject: episode for episode in evaluation.breaches}
     widening = {subject for subject, holds in evaluation.widening.items() if holds}
     alarmed: dict[tuple[str, str, Scope], list[AlarmSubject]] = defaultdict(list)
     for subject in breaches.keys() | widening:
-        alarmed[subject[:3]].append(subject)
-    found: dict[Scope, list[RuleStatus]] = defaultdict(list)
+        alarmed[subject.metric, subject.window, subject.scope].append(subject)
+
+    by_scope: dict[Scope, list[RuleStatus]] = defaultdict(list)
     for verdict in evaluation.verdicts:
         rule, table = verdict.rule, verdict.table
-        expected = verdict.why != Reason.NOT_PRESENT
-        levels = np.select(
-            [
-                verdict.suspected,
-                verdict.past,
-                verdict.judged,
-                expected & (table.attribute_counts.real if table.attribute_counts else True),
-            ],
-            [Status.SUSPECTED, Status.PAST_LIMIT, Status.WITHIN_LIMITS, Status.NOT_JUDGED],
-        )
-        subjects = [s for s in alarmed.get((rule.metric, rule.window, table.scope), ()) if s.group in table.groups]
-        for subject in subjects:
+        statuses = _statuses_without_alarms(verdict)
+        episodes = {}
+        for subject in alarmed.get((rule.metric, rule.window, table.scope), ()):
+            if subject.group not in table.groups:
+                continue
             index = table.groups.index(subject.group)
-            if subject in breaches or verdict.judged[index]:
-                levels[index] = max(levels[index], Status.BREACH if subject in breaches else Status.WIDENING)
-        episodes = {subject.group: breaches[subject] for subject in subjects if subject in breaches}
-        found[table.scope].append(RuleStatus(verdict, levels, _excess(rule, verdict.value), episodes))
-    return dict(found)
+            if subject in breaches:
+                statuses[index] = Status.BREACH
+                episodes[subject.group] = breaches[subject]
+            elif verdict.judged[index]:
+                statuses[index] = max(statuses[index], Status.WIDENING)
+        by_scope[table.scope].append(RuleStatus(verdict, statuses, _excess(rule, verdict.value), episodes))
+    return dict(by_scope)
+
+
+def _statuses_without_alarms(verdict: Verdict) -> Ints:
+    """Returns each group's status on the rule's window alone."""
+    should_be_judged = verdict.why != Reason.NOT_PRESENT
+    if verdict.table.attribute_counts:
+        should_be_judged = should_be_judged & verdict.table.attribute_counts.real
+    return np.select(
+        [verdict.suspected, verdict.past, verdict.judged, should_be_judged],
+        [Status.SUSPECTED, Status.PAST_LIMIT, Status.WITHIN_LIMITS, Status.NOT_JUDGED],
+    )
 
 
 def _excess(rule: Rule, value: Floats) -> Floats:
-    sides = [(value - limit) * (-1 if side == "min" else 1) / (abs(limit) or 1) for side, limit in rule.limits.items()]
-    return np.where(np.isnan(value), -np.inf, np.max(sides, axis=0))
+    """Returns how far each value is past a limit, as a share of that limit: negative within it, and −∞ for NaN."""
+    by_side = [
+        (limit - value if side == "min" else value - limit) / (abs(limit) or 1) for side, limit in rule.limits.items()
+    ]
+    return np.where(np.isnan(value), -np.inf, np.max(by_side, axis=0))
 
 
-def summaries_by_scope(evaluation: Evaluation, judged: dict[Scope, list[RuleStatus]]) -> dict[Scope, StatusSummary]:
-    """With the breaches that outlast their numbers, and the rules that found nothing to judge."""
-    parts = defaultdict(list, {scope: [j.standing for j in found] for scope, found in judged.items()})
-    seen = {episode.subject for found in judged.values() for j in found for episode in j.episodes.values()}
+def summaries_by_scope(evaluation: Evaluation, statuses: dict[Scope, list[RuleStatus]]) -> dict[Scope, StatusSummary]:
+    """Returns each scope's summary, given the evaluation's `rule_statuses`.
+
+    It adds the checks that have no verdict: breaches that outlast their numbers, and rules that found nothing to judge.
+    """
+    parts: dict[Scope, list[StatusSummary]] = defaultdict(list)
+    shown_breaches: set[AlarmSubject] = set()
+    for scope, of_scope in statuses.items():
+        for rule_status in of_scope:
+            parts[scope].append(rule_status.summary)
+            shown_breaches.update(episode.subject for episode in rule_status.episodes.values())
+
     for episode in evaluation.breaches:
-        if (subject := episode.subject) not in seen:
-            directed = evaluation.spec.has_direction(subject.scope.class_)
-            case = CheckStatus(
-                Status.BREACH, episode.rule, subject.scope, subject.group, episode=episode, has_direction=directed
-            )
-            parts[subject.scope].append(_alone(case))
-    covered = {(verdict.rule, verdict.table.scope.attribute) for verdict in evaluation.verdicts}
+        if episode.subject not in shown_breaches:
+            scope, group = episode.subject.scope, episode.subject.group
+            has_direction = evaluation.spec.has_direction(scope.class_)
+            check = CheckStatus(Status.BREACH, episode.rule, scope, group, episode=episode, has_direction=has_direction)
+            parts[scope].append(_summary_of_one(check))
+
+    with_verdict = {(verdict.rule, verdict.table.scope.attribute) for verdict in evaluation.verdicts}
     reasons = {entry.scope.attribute: entry.reason for entry in evaluation.withheld if not entry.group}
     for rule in evaluation.rules:
         for attribute in rule.attributes:
-            if (rule, attribute) not in covered:
-                scope, why = Scope(attribute, class_=rule.class_), reasons.get(attribute, Reason.NONE)
-                parts[scope].append(_alone(CheckStatus(Status.NOT_JUDGED, rule, scope, why=why)))
-    return {scope: combine(found) for scope, found in parts.items()}
+            if (rule, attribute) not in with_verdict:
+                scope = Scope(attribute, class_=rule.class_)
+                check = CheckStatus(Status.NOT_JUDGED, rule, scope, why=reasons.get(attribute, Reason.NONE))
+                parts[scope].append(_summary_of_one(check))
+    return {scope: combine(summaries) for scope, summaries in parts.items()}
 
 
 @dataclass(frozen=True)
 class Headline:
-    level: Status
+    """A headline is a model's status on the page, with a sentence about it and notices of whatever else is wrong."""
+
+    status: Status
     sentence: str
-    notices: tuple[str, ...]  # what else is wrong
+    notices: tuple[str, ...]
 
 
-def headline(report: ModelState, standing: StatusSummary, now: float) -> Headline:
-    """The most urgent thing leads. Trouble with the data is a notice where it does not."""
-    health = report.health
-    said = {standing.level: describe(standing, now)}
+def headline(state: ModelState, summary: StatusSummary, now: float) -> Headline:
+    """Returns a model's headline. Whichever is more urgent leads: its checks, or trouble with its data."""
+    health = state.health
+    has_numbers = bool(state.evaluation.windows)
+    sentences = {}
+    if has_numbers or health.up or summary.status is Status.BREACH:
+        sentences[summary.status] = describe(summary, now)
     if health.up is False:
-        since = f"The last good one was at {instant(health.last_refresh)}. " if health.last_refresh else ""
-        said[Status.FAILING] = f"Refreshing fails. {since}The error: {health.error}"
-    elif report.overdue:
-        said[Status.STOPPED] = f"No prediction has arrived for {length(report.overdue)}."
-    if not report.evaluation.windows and standing.level < Status.BREACH and health.up is not True:
-        del said[standing.level]
-    if health.up is None and not report.evaluation.windows:
+        last_good = f"The last good one was at {instant(health.last_refresh)}. " if health.last_refresh else ""
+        sentences[Status.FAILING] = f"Refreshing fails. {last_good}The error: {health.error}"
+    elif state.overdue:
+        sentences[Status.STOPPED] = f"No prediction has arrived for {duration(state.overdue)}."
+    if health.up is None and not has_numbers:
         done = f", {health.progress:.0%} done" if health.progress else ""
-        said[Status.STARTING] = f"Counting for the first time{done}. Nothing is judged yet."
-    level = max(said)
-    notices = [text for other, text in said.items() if other is not level and other > Status.PARTLY_JUDGED]
+        sentences[Status.STARTING] = f"Counting for the first time{done}. Nothing is judged yet."
+    status = max(sentences)
+    notices = [text for other, text in sentences.items() if Status.PARTLY_JUDGED < other < status]
     if health.state_up is False:
         notices.append("The state database cannot be used, so nothing is being saved. Monitoring goes on.")
-    return Headline(level, said[level], (*notices, *health.problems))
+    return Headline(status, sentences[status], (*notices, *health.problems))
 
 
-def describe(standing: StatusSummary, now: float) -> str:
-    case, checks = standing.worst, standing.checks
-    if case is None:
+def describe(summary: StatusSummary, now: float) -> str:
+    """Returns a sentence or two on the worst check, and on how many others share its status."""
+    worst, checks = summary.worst, summary.checks
+    if worst is None:
         return "No rule is set, so nothing is judged."
-    if case.level is Status.WITHIN_LIMITS:
+    if worst.status is Status.WITHIN_LIMITS:
         return "Every group is within the limits of every rule."
-    if case.level is Status.NOT_JUDGED:
-        within = checks[Status.WITHIN_LIMITS]
-        opening = (
-            f"Nothing judged is past a limit, but {checks[case.level]:,} of {checks.total():,} checks cannot be judged"
-            if within
-            else "No rule can be judged"
-        )
-        example = (
-            f"{title(case.rule.metric, case.has_direction).lower()} for {whom(case.scope, case.group) or 'features'}"
-        )
-        return f"{opening}, such as {example}. {EXPLANATIONS.get(case.why, '')}".strip()
-    others = checks[case.level] - 1
-    noun = {Status.BREACH: "in breach", Status.SUSPECTED: "suspected", Status.WIDENING: "widening"}
-    more = f" {counted(others, 'more check is', 'more checks are')} {noun.get(case.level, 'past a limit')}."
-    return (
-        f"{title(case.rule.metric, case.has_direction)} for {whom(case.scope, case.group)} {_trouble(case, now)}"
-        + more * bool(others)
-    )
+    metric, about = title(worst.rule.metric, worst.has_direction), whom(worst.scope, worst.group)
+    if worst.status is Status.NOT_JUDGED:
+        opening = "No rule can be judged"
+        if checks[Status.WITHIN_LIMITS]:
+            share = f"{checks[Status.NOT_JUDGED]:,} of {checks.total():,}"
+            opening = f"Nothing judged is past a limit, but {share} checks cannot be judged"
+        explanation = EXPLANATIONS.get(worst.why, "")
+        return f"{opening}, such as {metric.lower()} for {about or 'features'}. {explanation}".strip()
+    text = f"{metric} for {about} {_describe_trouble(worst, now)}"
+    if others := checks[worst.status] - 1:
+        words = {Status.BREACH: "in breach", Status.SUSPECTED: "suspected", Status.WIDENING: "widening"}
+        text += f" {counted(others, 'more check is', 'more checks are')} {words.get(worst.status, 'past a limit')}."
+    return text
 
 
-def _trouble(case: CheckStatus, now: float) -> str:
-    rule, episode = case.rule, case.episode
-    side = episode.side if episode else rule.side_nearest(case.value)
+def _describe_trouble(check: CheckStatus, now: float) -> str:
+    """Returns what is wrong with a check, as the words that follow its name."""
+    rule, episode = check.rule, check.episode
+    side = episode.side if episode else rule.side_nearest(check.value)
     limit = round_number(rule.metric, rule.limits[side])
-    past = f"{'below' if side == 'min' else 'above'} its limit of {limit}"
-    value = "withheld now" if math.isnan(case.value) else f"{number(rule.metric, case.value)} over {rule.window}"
+    past_limit = f"{'below' if side == 'min' else 'above'} its limit of {limit}"
+    value = "withheld now" if math.isnan(check.value) else f"{number(rule.metric, check.value)} over {rule.window}"
     if episode:
-        then = "" if episode.value is None else f", at {number(rule.metric, episode.value)}"
-        ago = length(now - episode.started)
-        if -math.inf < case.excess <= 0:
-            value = f"still {number(rule.metric, case.value)} over the whole {rule.window} window"
-        return f"went {past}. Recent predictions confirmed that {ago} ago{then}. It is {value}."
-    if case.level is Status.SUSPECTED:
-        return f"is {value}, significantly {past}. No breach is confirmed."
-    if case.level is Status.WIDENING:
+        value_then = "" if episode.value is None else f", at {number(rule.metric, episode.value)}"
+        ago = duration(now - episode.started)
+        if -math.inf < check.excess <= 0:
+            value = f"still {number(rule.metric, check.value)} over the whole {rule.window} window"
+        return f"went {past_limit}. Recent predictions confirmed that {ago} ago{value_then}. It is {value}."
+    if check.status is Status.SUSPECTED:
+        return f"is {value}, significantly {past_limit}. No breach is confirmed."
+    if check.status is Status.WIDENING:
         return f"is getting worse. It is {value}, and the limit is {limit}."
-    return f"is {value}, {past}, which may be chance."
+    return f"is {value}, {past_limit}, which may be chance."

@@ -1,17 +1,18 @@
-"""Names, numbers and times, as a reader wants them."""
+"""How names, numbers and times are written for people, so that the page and the reports agree."""
 
 import math
 from collections.abc import Iterator, Mapping
 
 from exporter.alarms.evaluation import Evaluation
-from exporter.alarms.rules import Rule
+from exporter.alarms.rules import Finding, Rule
 from exporter.core.durations import DAY, HOUR, MINUTE, format_instant
 from exporter.core.values import AMBIGUOUS_GROUP
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.metric_kinds import Count, Statistic
 from exporter.metrics.spec import Scope
 
-# For a class that is neither favorable nor unfavorable, the metrics whose own name or help text would take a side.
+# The usual name or definition of these metrics takes a side, which is wrong for a class that is neither favorable nor
+# unfavorable. Each has a neutral name and definition here.
 _NEUTRAL = {
     "selection_rate": ("Class rate", "Share predicted to be of the class."),
     "favorable_rate": ("Class rate", "Share predicted to be of the class."),
@@ -26,23 +27,30 @@ _NEUTRAL = {
 
 
 def title(name: str, has_direction: bool = True) -> str:
-    return name.replace("_", " ").capitalize() if has_direction or name not in _NEUTRAL else _NEUTRAL[name][0]
+    """Returns an identifier as a heading, such as "Disparate impact", or a metric's neutral name where it needs one."""
+    if not has_direction and name in _NEUTRAL:
+        return _NEUTRAL[name][0]
+    return name.replace("_", " ").capitalize()
 
 
 def definition(metric: str, has_direction: bool = True) -> str:
-    return CATALOGUE[metric].help if has_direction or metric not in _NEUTRAL else _NEUTRAL[metric][1]
+    """Returns a metric's help text, or its neutral definition where it needs one."""
+    if not has_direction and metric in _NEUTRAL:
+        return _NEUTRAL[metric][1]
+    return CATALOGUE[metric].help
 
 
 def caveats(evaluation: Evaluation) -> Iterator[str]:
-    """Sentences on what the config leaves open: classes without a direction, and a group that may be a non-answer."""
-    if names := sorted({t.scope.class_ for t in evaluation.tables if not t.has_direction}):
+    """Yields what the config leaves open: classes without a direction, and a group that may be a non-answer."""
+    if classes := sorted({table.scope.class_ for table in evaluation.tables if not table.has_direction}):
         yield (
-            f"No direction is set under classes for {', '.join(names)}. Their rates are compared with the highest, "
+            f"No direction is set under classes for {', '.join(classes)}. Their rates are compared with the highest, "
             "and a lower one is neither better nor worse."
         )
+    with_ambiguous_group = {table.scope.attribute for table in evaluation.tables if AMBIGUOUS_GROUP in table.groups}
     for attribute in evaluation.spec.attributes:
-        present = any(t.scope.attribute == attribute.name and AMBIGUOUS_GROUP in t.groups for t in evaluation.tables)
-        if present and not attribute.reference and AMBIGUOUS_GROUP not in attribute.named:
+        is_settled = attribute.reference or AMBIGUOUS_GROUP in attribute.named
+        if attribute.name in with_ambiguous_group and not is_settled:
             yield (
                 f'In {attribute.name}, "{AMBIGUOUS_GROUP}" may mean no answer, so no group is judged against it. '
                 "If it is a real group, give its full name with map."
@@ -50,6 +58,7 @@ def caveats(evaluation: Evaluation) -> Iterator[str]:
 
 
 def is_share(metric: str) -> bool:
+    """Returns whether a metric is a share, and so is written as a percentage."""
     entry = CATALOGUE.get(metric)
     return (isinstance(entry, Statistic) and entry.span == (0, 1)) or metric.endswith("_share")
 
@@ -59,6 +68,7 @@ def percent(share: float) -> str:
 
 
 def number(metric: str, value: float) -> str:
+    """Returns a metric's value with the precision that suits its kind and size, and a true minus sign."""
     if math.isinf(value):
         text = "∞" if value > 0 else "-∞"
     elif isinstance(CATALOGUE.get(metric), Count) or abs(value) >= 1000:
@@ -71,41 +81,46 @@ def number(metric: str, value: float) -> str:
 
 
 def round_number(metric: str, value: float) -> str:
-    """A limit or a mark on an axis, without trailing zeros."""
+    """Returns a limit or a mark on an axis, without trailing zeros."""
     return (f"{100 * value:z.10g}%" if is_share(metric) else f"{value:z,.10g}").replace("-", "−")
 
 
 def limits(rule: Rule) -> str:
+    """Returns a rule's limits in words, such as "at least 0.8"."""
     words = {"min": "at least", "max": "at most"}
     return " and ".join(f"{words[side]} {round_number(rule.metric, limit)}" for side, limit in rule.limits.items())
 
 
-def scope_of(labels: Mapping[str, str]) -> Scope:
-    return Scope(*(labels.get(name.rstrip("_"), "") for name in Scope._fields))
+def significance(finding: Finding) -> str:
+    return "significant" if finding.significant else "not significant"
 
 
-def place(scope: Scope, *, attribute: bool = True) -> str:
-    named = [f"{key} {value}" for key, value in scope.labels.items() if key != "attribute"]
-    return ", ".join(filter(None, [scope.attribute if attribute else "", *named]))
+def place(scope: Scope) -> str:
+    """Returns a scope in words, such as "sex, segment acme"."""
+    parts = [value if label == "attribute" else f"{label} {value}" for label, value in scope.labels.items()]
+    return ", ".join(parts)
 
 
 def whom(scope: Scope, group: str) -> str:
-    """Such as "sex = female, segment acme", or "age <25"."""
+    """Returns a group in words, such as "sex = female, segment acme" or "age <25"."""
     if not group:
         return place(scope)
     relation = " " if group.startswith(("<", ">")) else " = "
-    return ", ".join(filter(None, [scope.attribute + relation + group, place(scope, attribute=False)]))
+    return place(scope._replace(attribute=scope.attribute + relation + group))
 
 
 def counted(count: float, noun: str, plural: str = "") -> str:
+    """Returns a count with its noun, such as "1 row" or "2,000 rows"."""
     return f"{count:,.10g} {noun if count == 1 else plural or noun + 's'}"
 
 
 def rows_by_value(rows: Mapping[str, int]) -> str:
-    return ", ".join(f'"{value}" ({counted(number, "row")})' for value, number in rows.items())
+    """Returns a list of values in quotes, each with its number of rows."""
+    return ", ".join(f'"{value}" ({counted(count, "row")})' for value, count in rows.items())
 
 
-def length(seconds: float) -> str:
+def duration(seconds: float) -> str:
+    """Returns a length of time in a unit that suits it, such as "90 minutes" or "3.1 days"."""
     for size, unit in ((DAY, "day"), (HOUR, "hour"), (MINUTE, "minute")):
         if seconds >= 2 * size or seconds == size:
             return counted(round(seconds / size, 1 if seconds < 10 * size else 0), unit)
@@ -113,4 +128,5 @@ def length(seconds: float) -> str:
 
 
 def instant(seconds: float) -> str:
+    """Returns a time such as "2026-06-15 12:30:00 UTC"."""
     return format_instant(seconds).replace("T", " ").replace("Z", " UTC")

@@ -114,7 +114,7 @@ def test_a_range_uses_its_matured_part_for_outcomes(sqlite):
     assert (group["predictions"], group["outcomes"], group["accuracy"]) == (10, 5, 1)
 
 
-def test_local_law_144_figures(sqlite):
+def test_local_law_144_ratios_are_against_the_highest_known_category(sqlite):
     people = rows("a", 100, 60, NOW - DAY) + rows("b", 80, 24, NOW - DAY) + rows("c", 2, 1, NOW - DAY)
     sqlite.create("predictions", COLUMNS, people + rows(None, 18, 18, NOW - DAY))
     groups = sqlite.groups({"predictions": {"score": "id"}, "min_group_size": 30})
@@ -128,7 +128,7 @@ def test_local_law_144_figures(sqlite):
     assert groups["b"]["scoring_impact_ratio"] == pytest.approx(0.5 / 0.6)
 
 
-def test_one_segment(sqlite):
+def test_one_segment_can_be_chosen_and_an_unknown_one_is_refused(sqlite):
     sqlite.create("predictions", COLUMNS, rows("a", 3, 2, NOW - DAY))
     [group] = sqlite.audit({"split_by": "id"}, segment="2.0")["groups"]
     assert (group["segment"], group["selection_rate"]) == ("2", 0)

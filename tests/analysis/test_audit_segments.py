@@ -43,8 +43,8 @@ def rows_of(tenant):
 
 def every_format(store, table, segment):
     done = [audit(*store.open(merged(MODEL, {"predictions": {"table": table}})), Period(), NOW, segment)]
-    bucket_counts, console = io.StringIO(), Console(file=io.StringIO())
-    write_csv(done, bucket_counts)
+    csv_file, console = io.StringIO(), Console(file=io.StringIO())
+    write_csv(done, csv_file)
     print_tables(done, console)
     # The order in which an engine adds numbers shows in their last digits.
     rounded = json.loads(json.dumps(report(done)), parse_float=lambda text: float(f"{float(text):.8g}"))
@@ -52,13 +52,13 @@ def every_format(store, table, segment):
         rounded,
         console.file.getvalue(),
         html_report(done, [], NOW),
-        bucket_counts.getvalue() * (store.engine == "sqlite"),
+        csv_file.getvalue() if store.engine == "sqlite" else "",
     )
 
 
 def test_a_segments_report_equals_that_of_a_table_with_its_rows_alone(store):
-    crowd = [(0, int(NOW - DAY), "initech", f"group {i}", 0.0, 1, 1) for i in range(150)]
-    store.create("predictions", COLUMNS, [row for tenant in TENANTS for row in rows_of(tenant)] + crowd)
+    too_many_groups = [(0, int(NOW - DAY), "initech", f"group {i}", 0.0, 1, 1) for i in range(150)]
+    store.create("predictions", COLUMNS, [row for tenant in TENANTS for row in rows_of(tenant)] + too_many_groups)
     for number, tenant in enumerate(TENANTS):
         store.create(f"alone{number}", COLUMNS, rows_of(tenant))
         assert every_format(store, "predictions", tenant) == every_format(store, f"alone{number}", None)

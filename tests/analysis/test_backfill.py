@@ -1,3 +1,5 @@
+"""`backfill` writes what the daemon would have served, in a form that Prometheus loads."""
+
 import io
 import json
 import subprocess

@@ -17,7 +17,7 @@ GREEN = ".badge.within_limits"
 @pytest.fixture
 def show(sqlite, state, page, monkeypatch):
     """Opens the page of a watch, or of a model that is refreshed once."""
-    monkeypatch.setattr(status_page, "PATIENCE", 30)  # for a busy machine
+    monkeypatch.setattr(status_page, "STATE_TIMEOUT_SECONDS", 30)  # for a busy machine
     servers = []
 
     def show(watch=None, **changes):

@@ -36,18 +36,18 @@ def html(publisher, state, **query):
     return content.decode()
 
 
-def first_series(watch, group):
+def first_chart_data(watch, group):
     evaluation = watch.monitor.evaluation
     verdict = evaluation.verdicts[0]
     return chart_data(evaluation, verdict, [verdict.table.groups.index(group)])
 
 
-def test_each_point_of_a_chart_is_the_metric_over_the_stretch_before_it(sqlite):
+def test_each_point_of_a_chart_is_the_metric_over_the_span_before_it(sqlite):
     rows = daily("a", 80, 100, range(30)) + daily("b", 72, 100, range(10, 30)) + daily("b", 40, 100, range(10))
     create(sqlite, rows)
     watch = sqlite.watch()
     watch.refresh()
-    found = first_series(watch, "b")
+    found = first_chart_data(watch, "b")
     stamps = np.array([NOW - (rows[0][1] - row[1]).total_seconds() - 7200 for row in rows])
     groups, approved = np.array([row[2] for row in rows]), np.array([row[3] for row in rows])
     expected = []
@@ -63,26 +63,26 @@ def test_a_chart_has_a_gap_where_a_group_is_too_small(sqlite):
     create(sqlite, daily("a", 80, 100, range(30)), daily("b", 60, 100, range(15)), daily("b", 1, 2, range(15, 30)))
     watch = sqlite.watch({"min_group_size": 30})
     watch.refresh()
-    found = first_series(watch, "b")
+    found = first_chart_data(watch, "b")
     assert np.isnan(found.value[found.times < NOW - 15 * DAY]).all()
     assert np.isnan(found.value[0, 0])
     assert found.value[-1, 0] == 0.75
 
 
-def test_charts_are_worked_out_only_when_looked_at_and_once_a_evaluation(watch, state, monkeypatch):
+def test_charts_are_worked_out_only_when_looked_at_and_once_for_each_evaluation(watch, state, monkeypatch):
     calls = []
     monkeypatch.setattr(charts, "chart_data", lambda *given: calls.append(1) or chart_data(*given))
-    site = StatusPage(watch.publisher, state, lambda: NOW)
+    status_page = StatusPage(watch.publisher, state, lambda: NOW)
     watch.refresh(60)
     assert not calls
-    site.page({})
-    site.page({})
+    status_page.page({})
+    status_page.page({})
     assert len(calls) == 3
     old = weakref.ref(watch.monitor.evaluation.tables[0].attribute_counts)
     watch.refresh(60)
     gc.collect()
     assert old() is None
-    site.page({})
+    status_page.page({})
     assert len(calls) == 6
 
 
@@ -139,10 +139,10 @@ def test_the_page_works_without_the_state_database(watch, tmp_path):
 
 
 def test_the_page_does_not_wait_for_a_state_database_that_hangs(watch, state, tmp_path):
-    site = StatusPage(watch.publisher, state, lambda: NOW)
+    status_page = StatusPage(watch.publisher, state, lambda: NOW)
     with closing(sqlite3.connect(tmp_path / "state.db", isolation_level=None)) as holder:
         holder.execute("BEGIN EXCLUSIVE")
-        pages = [site.page({})[1] for _ in range(3)]
+        pages = [status_page.page({})[1] for _ in range(3)]
         assert [thread.name for thread in threading.enumerate()].count("history") == 1
     assert all(b"the state database does not answer" in page for page in pages)
 
