@@ -35,7 +35,10 @@ def test_the_report_shows_the_numbers_of_the_json(sqlite, page, show, width):
     assert cell(page, "women", "Disparate impact") == expected
     assert cell(page, "Disparate impact for g = women", "Value") == expected
     assert cell(page, "Disparate impact for g = women", "Against") == "men"
-    assert page.inner_text(".sentence") == "2 values are past a limit, 2 significantly."
+    assert page.inner_text(".sentence") == (
+        "Disparate impact for g = women is in breach at the end of the period, on predictions since "
+        "2026-05-27 10:00:00 UTC. So is 1 more check. 2 values are past a limit, 2 significantly."
+    )
     assert cell(page, SCRIPT, "Favorable rate") == "76.0%"
     assert page.locator("script").count() == 0
     assert not overflows(page)
@@ -83,7 +86,7 @@ def test_local_law_144_gets_its_figures_and_no_claim(sqlite, page, show):
     ("changes", "section", "column", "expected"),
     [
         ({"split_by": "part"}, "By g, segment x", "Favorable rate", "40.0%"),
-        ({"task": "multiclass", "outcomes": {"favorable": None}}, "By g, class 0", "Selection rate", "60.0%"),
+        ({"task": "multiclass", "outcomes": {"favorable": None}}, "By g, class 0", "Class rate", "60.0%"),
         ({"task": "regression", "outcomes": {"favorable": None}}, "By g", "Mean error", "−0.100"),
         ({"features": ["pred"], "outcomes": None}, "By g", "Favorable rate", "40.0%"),
     ],

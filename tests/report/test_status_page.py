@@ -191,7 +191,7 @@ def test_a_multiclass_model_is_shown_class_by_class(sqlite, page, show):
     show(task="multiclass", outcomes={"favorable": None}, rules=rules)
     assert "for g = b, class 1 went below" in headline(page)[1]
     page.get_by_role("link", name="g, class 0").click()
-    assert cell(page, "a", "Disparate impact").startswith("0.333 ")
+    assert cell(page, "a", "Class rate ratio").startswith("0.333 ")
 
 
 @pytest.mark.parametrize(("rules", "expected"), [(None, "No rule"), ([{"metric": "mean_error", "max": 0.1}], "Breach")])
