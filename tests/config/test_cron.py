@@ -1,3 +1,5 @@
+"""When a `schedule` runs, and which ones are refused."""
+
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -22,6 +24,9 @@ def runs(text, number):
         ("0 6 * * 7", ["Sun 06-07 06:00"]),
         ("0 6 * * 1", ["Mon 06-01 06:00", "Mon 06-08 06:00"]),
         ("0 6 * * SAT-SUN", ["Sat 06-06 06:00", "Sun 06-07 06:00", "Sat 06-13 06:00"]),
+        ("0 6 * * fri-sun/2", ["Fri 06-05 06:00", "Sun 06-07 06:00", "Fri 06-12 06:00"]),
+        ("0 6 * * 6-0", ["Sat 06-06 06:00", "Sun 06-07 06:00", "Sat 06-13 06:00"]),
+        ("0 6 * * sun-sun", ["Sun 06-07 06:00", "Sun 06-14 06:00"]),
         ("0 6 * * */2", ["Tue 06-02 06:00", "Thu 06-04 06:00", "Sat 06-06 06:00", "Sun 06-07 06:00"]),
         ("0 6 3 * fri", ["Wed 06-03 06:00", "Fri 06-05 06:00"]),  # either day field
         ("0 6 */2 * mon", ["Mon 06-01 06:00", "Mon 06-15 06:00"]),  # both, when one starts with *
@@ -35,6 +40,12 @@ def runs(text, number):
 )
 def test_a_schedule_runs_when_cron_would(text, expected):
     assert runs(text, len(expected)) == expected
+
+
+def test_a_run_that_is_due_at_this_instant_happens_once():
+    trigger, due = cron_trigger("@hourly"), START.replace(minute=0)
+    assert trigger.get_next_fire_time(None, due) == due
+    assert trigger.get_next_fire_time(due, due) == due + timedelta(hours=1)
 
 
 @pytest.mark.parametrize(
