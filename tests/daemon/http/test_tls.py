@@ -65,6 +65,14 @@ def test_prometheus_scrapes_with_tls_and_a_password(files, context, state):
         assert wait_until(lambda: prometheus.query("fairness_build_info"))[0]["value"][1] == "1"
 
 
+def test_tls_can_be_switched_on_and_off_while_the_server_runs(files, context, state):
+    with serving(Publisher(), state) as server:
+        server.tls = context(files)
+        assert (is_served(server, trusting(files)), is_served(server, None)) == (True, False)
+        server.tls = None
+        assert is_served(server, None)
+
+
 @pytest.mark.parametrize(("least", "served"), [("TLS12", True), ("TLS13", False)])
 def test_min_version_turns_older_clients_away(files, context, state, least, served):
     old = trusting(files)
