@@ -1,1 +1,4 @@
-"""The only code that knows our own tables."""
+"""The state database, in which counts, alarms, past breaches and retraining jobs outlast a restart.
+
+No other package knows its tables.
+"""

@@ -1,11 +1,9 @@
-"""Stored alarms, and the history of breaches.
-
-The JSON in which alarms, rules and episodes are stored.
+"""Stores each model's alarms and its history of breaches, as JSON.
 
 Every stored key, and the order of every list, is spelled out here, so that no renaming in the source changes them.
 
-To add an optional field, write it in the `_stored_...` function, and read it with a default in the function that
-follows: `_number(stored.get("key", 0))`. That needs no migration, since keys that are not known are ignored.
+To add an optional field, write it in the `_stored_...` function, and read it with a default in the `_read_...`
+function: `_number(stored.get("key", 0))`. That needs no migration, since keys that are not known are ignored.
 """
 
 import json
@@ -13,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, or_, select, update
+from sqlalchemy import Connection, Insert, Update, delete, insert, or_, select, update
 
 from exporter.alarms.episodes import Alarms, AlarmSubject, Episode, FeedbackSignal
 from exporter.alarms.rules import Rule, Side
@@ -26,50 +24,57 @@ Json = dict[str, Any]
 _SIDES: dict[str, Side] = {"min": "min", "max": "max"}
 
 
-def _episode_of_row(row: tables.Row) -> Episode:
-    return decode_episode(row["episode"])
-
-
 def load_alarms(state: StateDatabase, model: str) -> Alarms:
-    """The stored alarms. Where they were damaged, the open breaches are taken from the history."""
+    """Returns the stored alarms. If they are missing or damaged, the open breaches are taken from the history."""
     query = select(tables.alarms).where(tables.alarms.c.model == model)
     with state.transaction() as connection:
-        found = tables.read(connection, query, lambda row: decode_alarms(row["alarms"]))
+        found = tables.read_rows(connection, query, lambda row: decode_alarms(row["alarms"]))
         return found[0] if found else Alarms(open=tuple(_open_episodes(connection, model)))
 
 
 def _open_episodes(connection: Connection, model: str) -> list[Episode]:
-    stored = tables.episodes.c
-    query = select(tables.episodes).where(stored.model == model, stored.ended.is_(None)).order_by(stored.id)
-    return tables.read(connection, query, _episode_of_row)
+    columns = tables.episodes.c
+    query = select(tables.episodes).where(columns.model == model, columns.ended.is_(None)).order_by(columns.id)
+    return tables.read_rows(connection, query, _episode_of_row)
 
 
-def ended(alarms: Alarms, now: float, reason: str) -> Alarms:
+def end_breaches(alarms: Alarms, now: float, reason: str) -> Alarms:
+    """Returns alarms that hold nothing but the open episodes, each ended now for the given reason."""
     return Alarms(ended=tuple(replace(episode, ended=now, end_reason=reason) for episode in alarms.open))
 
 
 def save_alarms(state: StateDatabase, model: str, alarms: Alarms, finished: Iterable[Episode]) -> None:
-    """`finished` holds the episodes that ended since the last save."""
+    """Replaces the stored alarms and updates the history. `finished` are the episodes ended since the last save."""
     with state.transaction(lock=f"alarms {model}") as connection:
         connection.execute(delete(tables.alarms).where(tables.alarms.c.model == model))
         # The fingerprint column is unused: each stored rule says what its own numbers depend on.
         values = {"model": model, "fingerprint": "", "alarms": encode_alarms(alarms)}
         connection.execute(insert(tables.alarms), tables.with_checksum(tables.alarms, values))
         for episode in (*finished, *alarms.open):
-            _record(connection, model, episode)
+            _record_episode(connection, model, episode)
 
 
-def _record(connection: Connection, model: str, episode: Episode) -> None:
-    """Replicas see one breach at slightly different times, so episodes that overlap are one episode."""
-    stored, subject = tables.episodes.c, encode_subject(episode.subject)
-    overlapping = or_(stored.ended.is_(None), stored.ended > episode.started, stored.started == episode.ended)
-    found = select(tables.episodes).where(stored.model == model, stored.subject == subject, overlapping)
-    same = tables.read(connection, found.order_by(stored.id.desc()), lambda row: (row["id"], _episode_of_row(row)))
-    number, recorded = same[0] if same else (None, None)
-    if recorded is not None:
+def _record_episode(connection: Connection, model: str, episode: Episode) -> None:
+    """Adds an episode to the history, or updates the recorded one that it overlaps, unless that one has ended.
+
+    Replicas see one breach at slightly different times, so episodes that overlap are one episode.
+    """
+    columns = tables.episodes.c
+    subject = encode_subject(episode.subject)
+    overlaps = or_(columns.ended.is_(None), columns.ended > episode.started, columns.started == episode.ended)
+    query = (
+        select(tables.episodes)
+        .where(columns.model == model, columns.subject == subject, overlaps)
+        .order_by(columns.id.desc())
+    )
+    overlapping = tables.read_rows(connection, query, lambda row: (row["id"], _episode_of_row(row)))
+    statement: Insert | Update = insert(tables.episodes)
+    if overlapping:
+        row_id, recorded = overlapping[0]
         if recorded.ended is not None:
             return
         episode = replace(episode, started=min(recorded.started, episode.started))
+        statement = update(tables.episodes).where(columns.id == row_id)
     values = {
         "model": model,
         "subject": subject,
@@ -77,16 +82,19 @@ def _record(connection: Connection, model: str, episode: Episode) -> None:
         "ended": episode.ended,
         "episode": encode_episode(episode),
     }
-    change = insert(tables.episodes) if recorded is None else update(tables.episodes).where(stored.id == number)
-    connection.execute(change, tables.with_checksum(tables.episodes, values))
+    connection.execute(statement, tables.with_checksum(tables.episodes, values))
 
 
 def recent_episodes(state: StateDatabase, model: str, limit: int = 50) -> list[Episode]:
-    """Open and ended ones, the newest first."""
-    stored = tables.episodes.c
-    newest = select(tables.episodes).where(stored.model == model).order_by(stored.started.desc()).limit(limit)
+    """Returns the model's open and ended episodes, the newest first."""
+    columns = tables.episodes.c
+    query = select(tables.episodes).where(columns.model == model).order_by(columns.started.desc()).limit(limit)
     with state.transaction() as connection:
-        return tables.read(connection, newest, _episode_of_row)
+        return tables.read_rows(connection, query, _episode_of_row)
+
+
+def _episode_of_row(row: tables.Row) -> Episode:
+    return decode_episode(row["episode"])
 
 
 def encode_alarms(alarms: Alarms) -> str:
@@ -95,7 +103,7 @@ def encode_alarms(alarms: Alarms) -> str:
 
 
 def decode_alarms(text: str) -> Alarms:
-    return _alarms(json.loads(text))
+    return _read_alarms(json.loads(text))
 
 
 def encode_episode(episode: Episode) -> str:
@@ -104,7 +112,7 @@ def encode_episode(episode: Episode) -> str:
 
 
 def decode_episode(text: str) -> Episode:
-    return _episode(json.loads(text))
+    return _read_episode(json.loads(text))
 
 
 def encode_subject(subject: AlarmSubject) -> str:
@@ -119,22 +127,28 @@ def _stored_alarms(alarms: Alarms) -> Json:
         "rules": [_stored_rule(rule) for rule in alarms.rules],
         "cleared": [[_stored_subject(subject), time] for subject, time in alarms.cleared],
         "widening": [[_stored_subject(subject), bool(holds)] for subject, holds in alarms.widening],
-        "signals": [[s.name, _stored_scope(s.scope), s.group, bool(s.holds)] for s in alarms.signals],
+        "signals": [_stored_signal(signal) for signal in alarms.signals],
     }
 
 
-def _alarms(stored: Json) -> Alarms:
+def _read_alarms(stored: Json) -> Alarms:
     return Alarms(
-        open=tuple(map(_episode, stored["open"])),
+        open=tuple(map(_read_episode, stored["open"])),
         scanned=_number(stored["scanned"]),
-        rules=tuple(map(_rule, stored["rules"])),
-        cleared=tuple((_subject(subject), _number(time)) for subject, time in stored["cleared"]),
-        widening=tuple((_subject(subject), _flag(holds)) for subject, holds in stored["widening"]),
-        signals=tuple(
-            FeedbackSignal(name=_text(name), scope=_scope(scope), group=_text(group), holds=_flag(holds))
-            for name, scope, group, holds in stored["signals"]
-        ),
+        rules=tuple(map(_read_rule, stored["rules"])),
+        cleared=tuple((_read_subject(subject), _number(time)) for subject, time in stored["cleared"]),
+        widening=tuple((_read_subject(subject), _flag(holds)) for subject, holds in stored["widening"]),
+        signals=tuple(map(_read_signal, stored["signals"])),
     )
+
+
+def _stored_signal(signal: FeedbackSignal) -> list[Any]:
+    return [signal.name, _stored_scope(signal.scope), signal.group, bool(signal.holds)]
+
+
+def _read_signal(stored: list[Any]) -> FeedbackSignal:
+    name, scope, group, holds = stored
+    return FeedbackSignal(name=_text(name), scope=_read_scope(scope), group=_text(group), holds=_flag(holds))
 
 
 def _stored_episode(episode: Episode) -> Json:
@@ -156,10 +170,10 @@ def _stored_episode(episode: Episode) -> Json:
     }
 
 
-def _episode(stored: Json) -> Episode:
+def _read_episode(stored: Json) -> Episode:
     return Episode(
-        subject=_subject(stored["subject"]),
-        rule=_rule(stored["rule"]),
+        subject=_read_subject(stored["subject"]),
+        rule=_read_rule(stored["rule"]),
         began=_number(stored.get("began", min(stored["evidence_from"], stored["evidence_until"]))),
         started=_number(stored["started"]),
         confirmed=_number(stored["confirmed"]),
@@ -188,7 +202,7 @@ def _stored_rule(rule: Rule) -> Json:
     }
 
 
-def _rule(stored: Json) -> Rule:
+def _read_rule(stored: Json) -> Rule:
     return Rule(
         metric=_text(stored["metric"]),
         window=_text(stored["window"]),
@@ -205,16 +219,16 @@ def _stored_subject(subject: AlarmSubject) -> list[Any]:
     return [subject.metric, subject.window, _stored_scope(subject.scope), subject.group]
 
 
-def _subject(stored: list[Any]) -> AlarmSubject:
+def _read_subject(stored: list[Any]) -> AlarmSubject:
     metric, window, scope, group = stored
-    return AlarmSubject(metric=_text(metric), window=_text(window), scope=_scope(scope), group=_text(group))
+    return AlarmSubject(metric=_text(metric), window=_text(window), scope=_read_scope(scope), group=_text(group))
 
 
 def _stored_scope(scope: Scope) -> list[str]:
     return [scope.attribute, scope.segment, scope.class_, scope.feature]
 
 
-def _scope(stored: list[Any]) -> Scope:
+def _read_scope(stored: list[Any]) -> Scope:
     attribute, segment, class_, feature = map(_text, stored)
     return Scope(attribute=attribute, segment=segment, class_=class_, feature=feature)
 

@@ -1,6 +1,8 @@
-"""Stored counts. Each model's are one value, so that counts and watermark change together, whoever writes them.
+"""Stores each model's count cache. It is a single value, so that counts and watermark change together whoever writes.
 
 The stored names and the order of each list are spelled out here, so that no renaming in the source changes them.
+In the stored format, `ledger` is the count cache, `sheets` are the bucket counts, and `crowded` lists the aggregations
+with too many values.
 """
 
 import io
@@ -26,90 +28,95 @@ _KIND_NAMES = {
 _KINDS = {name: kind for kind, name in _KIND_NAMES.items()}
 
 
-def encode(count_cache: CountCache) -> bytes:
-    """An .npz archive of the arrays, with everything else as JSON. The profile is not kept."""
-    counts = count_cache.counts
-    by_aggregation = list(counts.by_aggregation.values())
+def save_count_cache(state: StateDatabase, model: str, fingerprint: str, cache: CountCache) -> int:
+    """Replaces the model's stored counts, and returns the number of bytes written."""
+    data = encode(cache)
+    values = tables.with_checksum(tables.counts, {"model": model, "fingerprint": fingerprint, "ledger": data})
+    with state.transaction(lock=f"counts {model}") as connection:
+        connection.execute(delete(tables.counts).where(tables.counts.c.model == model))
+        connection.execute(insert(tables.counts), values)
+    return len(data)
+
+
+def load_count_cache(state: StateDatabase, model: str, fingerprint: str) -> CountCache | None:
+    """Returns the stored counts, unless they are damaged or were counted under settings with another fingerprint."""
+
+    def parse(row: tables.Row) -> CountCache | None:
+        return decode(row["ledger"]) if row["fingerprint"] == fingerprint else None
+
+    with state.transaction() as connection:
+        found = tables.read_rows(connection, select(tables.counts).where(tables.counts.c.model == model), parse)
+    return found[0] if found else None
+
+
+def encode(cache: CountCache) -> bytes:
+    """Returns an .npz archive of the cache's arrays, with everything else in a JSON header.
+
+    The entries of all the bucket counts are laid end to end, and the header says how many belong to each.
+    Feature counts are not stored.
+    """
+    counts = cache.counts
     header = {
         "ledger": {
-            "first": count_cache.first,
-            "watermark": count_cache.watermark,
-            "rewritten": count_cache.rewritten,
-            "newest": count_cache.newest,
-            "refreshed": count_cache.refreshed,
-            "probed": count_cache.probed,
-            "whole_at": count_cache.whole_at,
-            "whole_seconds": count_cache.whole_seconds,
+            "first": cache.first,
+            "watermark": cache.watermark,
+            "rewritten": cache.rewritten,
+            "newest": cache.newest,
+            "refreshed": cache.refreshed,
+            "probed": cache.probed,
+            "whole_at": cache.whole_at,
+            "whole_seconds": cache.whole_seconds,
         },
         "width": counts.width,
         "closed": counts.closed,
         "crowded": sorted(map(_stored_aggregation, counts.too_many_values)),
         "sheets": [
-            [
-                _stored_aggregation(aggregation),
-                segment,
-                len(bucket_counts.bucket),
-                [[cell.group, cell.level, cell.prediction, cell.outcome] for cell in bucket_counts.cells],
-            ]
-            for (aggregation, segment), bucket_counts in counts.by_aggregation.items()
+            [_stored_aggregation(aggregation), segment, len(part.bucket), [_stored_cell(cell) for cell in part.cells]]
+            for (aggregation, segment), part in counts.by_aggregation.items()
         ],
     }
-    arrays: dict[str, Any] = {"checked": count_cache.checked, "moved": count_cache.moved, "ahead": count_cache.ahead}
-    if by_aggregation:
-        arrays["bucket"] = np.concatenate(
-            [bucket_counts.bucket - count_cache.first for bucket_counts in by_aggregation]
-        ).astype(np.uint16)
-        arrays["cell"] = _narrowed(np.concatenate([bucket_counts.cell for bucket_counts in by_aggregation]))
-        arrays["rows"] = _narrowed(
-            np.concatenate([bucket_counts.values[:, 0] for bucket_counts in by_aggregation]).astype(np.int64)
-        )
-        arrays["sums"] = np.concatenate([bucket_counts.values[:, 1:] for bucket_counts in by_aggregation])
+    arrays: dict[str, Any] = {"checked": cache.checked, "moved": cache.moved, "ahead": cache.ahead}
+    parts = list(counts.by_aggregation.values())
+    if parts:
+        arrays["bucket"] = np.concatenate([part.bucket - cache.first for part in parts]).astype(np.uint16)
+        arrays["cell"] = _narrowed(np.concatenate([part.cell for part in parts]))
+        arrays["rows"] = _narrowed(np.concatenate([part.values[:, 0] for part in parts]).astype(np.int64))
+        arrays["sums"] = np.concatenate([part.values[:, 1:] for part in parts])
     archive = io.BytesIO()
     np.savez(archive, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
     return archive.getvalue()
 
 
 def _narrowed(numbers: np.typing.NDArray[np.integer]) -> np.typing.NDArray[np.integer]:
+    """Returns the numbers in the smallest integer type that holds them all."""
     return numbers.astype(np.result_type(np.min_scalar_type(numbers.min()), np.min_scalar_type(numbers.max())))
 
 
-def _stored_aggregation(aggregation: Aggregation) -> list[str]:
-    return [_KIND_NAMES[aggregation.kind], aggregation.attribute, aggregation.feature]
-
-
-def _aggregation(stored: list[str]) -> Aggregation:
-    kind, attribute, feature = stored
-    return Aggregation(kind=_KINDS[kind], attribute=attribute, feature=feature)
-
-
-def _cell(stored: list[Any]) -> Cell:
-    group, level, prediction, outcome = stored
-    return Cell(group=group, level=level, prediction=prediction, outcome=outcome)
-
-
 def decode(data: bytes) -> CountCache:
-    """The counts in an archive that `encode` wrote."""
+    """Returns the count cache in an archive that `encode` wrote."""
     with np.load(io.BytesIO(data)) as archive:
         arrays = dict(archive)
     header = json.loads(arrays["header"].tobytes())
-    stored, by_aggregation, start = header["ledger"], {}, 0
-    for aggregation, segment, entries, cells in header["sheets"]:
-        part = slice(start, start + entries)
-        by_aggregation[_aggregation(aggregation), segment] = BucketCounts(
-            cells=tuple(map(_cell, cells)),
-            bucket=arrays["bucket"][part].astype(np.int64) + stored["first"],
-            cell=arrays["cell"][part].astype(np.int32),
-            values=np.column_stack([arrays["rows"][part].astype(float), arrays["sums"][part]]),
+    stored = header["ledger"]
+    by_aggregation = {}
+    start = 0
+    for aggregation, segment, length, cells in header["sheets"]:
+        entries = slice(start, start + length)
+        by_aggregation[_read_aggregation(aggregation), segment] = BucketCounts(
+            cells=tuple(map(_read_cell, cells)),
+            bucket=arrays["bucket"][entries].astype(np.int64) + stored["first"],
+            cell=arrays["cell"][entries].astype(np.int32),
+            values=np.column_stack([arrays["rows"][entries].astype(float), arrays["sums"][entries]]),
         )
-        start += entries
-    too_many_values = frozenset(map(_aggregation, header["crowded"]))
+        start += length
+    counts = Counts(
+        width=header["width"],
+        by_aggregation=by_aggregation,
+        too_many_values=frozenset(map(_read_aggregation, header["crowded"])),
+        closed=header["closed"],
+    )
     return CountCache(
-        counts=Counts(
-            width=header["width"],
-            by_aggregation=by_aggregation,
-            too_many_values=too_many_values,
-            closed=header["closed"],
-        ),
+        counts=counts,
         first=stored["first"],
         checked=arrays["checked"],
         moved=arrays["moved"],
@@ -124,22 +131,19 @@ def decode(data: bytes) -> CountCache:
     )
 
 
-def save_count_cache(state: StateDatabase, model: str, fingerprint: str, count_cache: CountCache) -> int:
-    """Returns the bytes written."""
-    data = encode(count_cache)
-    values = tables.with_checksum(tables.counts, {"model": model, "fingerprint": fingerprint, "ledger": data})
-    with state.transaction(lock=f"counts {model}") as connection:
-        connection.execute(delete(tables.counts).where(tables.counts.c.model == model))
-        connection.execute(insert(tables.counts), values)
-    return len(data)
+def _stored_aggregation(aggregation: Aggregation) -> list[str]:
+    return [_KIND_NAMES[aggregation.kind], aggregation.attribute, aggregation.feature]
 
 
-def load_count_cache(state: StateDatabase, model: str, fingerprint: str) -> CountCache | None:
-    """The stored counts, unless they are damaged or mean something else now."""
+def _read_aggregation(stored: list[str]) -> Aggregation:
+    kind, attribute, feature = stored
+    return Aggregation(kind=_KINDS[kind], attribute=attribute, feature=feature)
 
-    def parse(row: tables.Row) -> CountCache | None:
-        return decode(row["ledger"]) if row["fingerprint"] == fingerprint else None
 
-    with state.transaction() as connection:
-        found = tables.read(connection, select(tables.counts).where(tables.counts.c.model == model), parse)
-    return found[0] if found else None
+def _stored_cell(cell: Cell) -> list[Any]:
+    return [cell.group, cell.level, cell.prediction, cell.outcome]
+
+
+def _read_cell(stored: list[Any]) -> Cell:
+    group, level, prediction, outcome = stored
+    return Cell(group=group, level=level, prediction=prediction, outcome=outcome)

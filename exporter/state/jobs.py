@@ -1,4 +1,4 @@
-"""Stored retraining jobs. Times are epoch seconds."""
+"""Stores the retraining jobs, and makes sure that a model has one active job at a time. Times are epoch seconds."""
 
 import json
 import secrets
@@ -16,7 +16,9 @@ from exporter.state import alarms, tables
 from exporter.state.database import StateDatabase
 
 LEASE = 30  # seconds without a heartbeat, after which a job's owner is taken to be dead
-_HISTORY = 50
+_HISTORY = 50  # how many of the latest jobs are read
+
+_columns = tables.jobs.c
 
 
 class JobStatus(StrEnum):
@@ -46,6 +48,8 @@ class Trigger(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """A job is one attempt to retrain a model."""
+
     id: str
     model: str
     trigger: Trigger
@@ -59,14 +63,113 @@ class Job:
 
     @property
     def changed(self) -> float:
-        """When it reached its present status."""
+        """The time at which the job reached its present status."""
         return self.finished or self.started or self.created
 
 
-_stored = tables.jobs.c
+def create_job(
+    state: StateDatabase, model: str, trigger: Trigger, now: float, reason_to_wait: Callable[[list[Job]], str]
+) -> Job | str:
+    """Queues a job and returns it, or returns the reason why none may start.
+
+    `reason_to_wait` is given the model's jobs, the newest first, and returns "" to allow a new one. It is called under
+    a lock on those jobs, so that replicas start one job between them.
+    """
+    with state.transaction(lock=f"jobs {model}") as connection:
+        jobs = _newest_jobs(connection, model, _HISTORY)
+        for other in jobs:
+            if other.status in ACTIVE:
+                return f"job {other.id} is still {other.status}"
+        if reason := reason_to_wait(jobs):
+            return reason
+        job = Job(id=_new_id(now), model=model, trigger=trigger, created=now)
+        connection.execute(insert(tables.jobs), _row_of_job(job, now))
+        return job
 
 
-def _job(row: tables.Row) -> Job:
+def _new_id(now: float) -> str:
+    """Returns the date, the time and a random part. Other systems deduplicate on it, so a serial number will not do."""
+    digits = "".join(filter(str.isdigit, format_instant(now)))
+    return f"{digits[:8]}-{digits[8:]}-{secrets.token_hex(3)}"
+
+
+def save_job(state: StateDatabase, job: Job, now: float) -> bool:
+    """Saves a job, which is also its heartbeat.
+
+    Returns False for an active job that has meanwhile been given up for dead, or whose row was lost. The real end of
+    such a job is still recorded, since a promotion that did happen must be known.
+    """
+    statement = update(tables.jobs).where(_columns.id == job.id)
+    with state.transaction(lock=f"jobs {job.model}") as connection:
+        row = _row_of_job(job, now)
+        if job.status in ACTIVE:
+            return bool(connection.execute(statement.where(_columns.status.in_(ACTIVE)), row).rowcount)
+        if not connection.execute(statement, row).rowcount:
+            connection.execute(insert(tables.jobs), row)
+        return True
+
+
+def interrupt_abandoned(state: StateDatabase, now: float) -> None:
+    """Marks as interrupted the active jobs whose heartbeat has stopped."""
+    reason = "the process that ran it was killed, or lost the state database"
+    abandoned = select(tables.jobs).where(_columns.status.in_(ACTIVE), _columns.heartbeat < now - LEASE)
+    with state.transaction() as connection:
+        models = {job.model for job in tables.read_rows(connection, abandoned, _job_of_row)}
+    for model in models:
+        with state.transaction(lock=f"jobs {model}") as connection:
+            for job in tables.read_rows(connection, abandoned.where(_columns.model == model), _job_of_row):
+                interrupted = replace(job, status=JobStatus.INTERRUPTED, reason=reason, finished=now)
+                connection.execute(update(tables.jobs).where(_columns.id == job.id), _row_of_job(interrupted, now))
+
+
+def recent_jobs(state: StateDatabase, model: str | None, limit: int = _HISTORY) -> list[Job]:
+    """Returns the latest jobs of a model, or of all models if it is None, the newest first."""
+    with state.transaction() as connection:
+        return _newest_jobs(connection, model, limit)
+
+
+def _newest_jobs(connection: Connection, model: str | None, limit: int) -> list[Job]:
+    query = select(tables.jobs).order_by(_columns.number.desc()).limit(limit)
+    if model is not None:
+        query = query.where(_columns.model == model)
+    return tables.read_rows(connection, query, _job_of_row)
+
+
+def count_jobs(state: StateDatabase, model: str) -> dict[JobStatus, int]:
+    """Counts the model's jobs in every status."""
+    query = select(_columns.status, func.count()).where(_columns.model == model).group_by(_columns.status)
+    with state.transaction() as connection:
+        numbers = dict(connection.execute(query).all())
+    return {status: numbers.get(status.value, 0) for status in JobStatus}
+
+
+def first_seen(state: StateDatabase, model: str, subjects: Iterable[AlarmSubject]) -> float:
+    """Returns when any replica first confirmed one of these open breaches, or infinity if none is stored."""
+    episodes = tables.episodes.c
+    has_subject = episodes.subject.in_([alarms.encode_subject(subject) for subject in subjects])
+    query = select(tables.episodes).where(episodes.model == model, episodes.ended.is_(None), has_subject)
+    with state.transaction() as connection:
+        return min(tables.read_rows(connection, query, lambda row: float(row["started"])), default=float("inf"))
+
+
+def _row_of_job(job: Job, heartbeat: float) -> dict[str, Any]:
+    values = {
+        "id": job.id,
+        "model": job.model,
+        "trigger": job.trigger.value,
+        "status": job.status.value,
+        "reason": printable(job.reason),  # it may quote anything, and a database may refuse text with a NUL
+        "artifact": job.artifact,
+        "created": job.created,
+        "started": job.started,
+        "finished": job.finished,
+        "heartbeat": heartbeat,
+        "details": json.dumps(job.details, allow_nan=False),
+    }
+    return tables.with_checksum(tables.jobs, values)
+
+
+def _job_of_row(row: tables.Row) -> Job:
     return Job(
         id=row["id"],
         model=row["model"],
@@ -77,102 +180,12 @@ def _job(row: tables.Row) -> Job:
         created=row["created"],
         started=row["started"],
         finished=row["finished"],
-        details=_details(row["details"]),
+        details=_read_details(row["details"]),
     )
 
 
-def _details(text: str) -> dict[str, Any]:
+def _read_details(text: str) -> dict[str, Any]:
     details: dict[str, Any] = json.loads(text)
     if details.get("live", {}).keys() - details.get("candidate", {}).keys():
         raise ValueError("the candidate lacks a score that the live model has")
     return details
-
-
-def _values(job: Job, now: float) -> dict[str, Any]:
-    values = {
-        "id": job.id,
-        "model": job.model,
-        "trigger": job.trigger.value,
-        "status": job.status.value,
-        "reason": printable(job.reason),  # it may quote anything, and PostgreSQL refuses text with a NUL
-        "artifact": job.artifact,
-        "created": job.created,
-        "started": job.started,
-        "finished": job.finished,
-        "heartbeat": now,
-        "details": json.dumps(job.details, allow_nan=False),
-    }
-    return tables.with_checksum(tables.jobs, values)
-
-
-def _newest(connection: Connection, model: str | None, limit: int) -> list[Job]:
-    query = select(tables.jobs).order_by(_stored.number.desc()).limit(limit)
-    return tables.read(connection, query if model is None else query.where(_stored.model == model), _job)
-
-
-def recent_jobs(state: StateDatabase, model: str | None, limit: int = _HISTORY) -> list[Job]:
-    """The newest first. With no model, those of all."""
-    with state.transaction() as connection:
-        return _newest(connection, model, limit)
-
-
-def count_jobs(state: StateDatabase, model: str) -> dict[JobStatus, int]:
-    query = select(_stored.status, func.count()).where(_stored.model == model).group_by(_stored.status)
-    with state.transaction() as connection:
-        numbers = dict(connection.execute(query).all())
-    return {status: numbers.get(status.value, 0) for status in JobStatus}
-
-
-def create_job(
-    state: StateDatabase, model: str, trigger: Trigger, now: float, hold: Callable[[list[Job]], str]
-) -> Job | str:
-    """A queued job, or the reason against one. `hold` finds that in the model's jobs, under a lock on them."""
-    with state.transaction(lock=f"jobs {model}") as connection:
-        jobs = _newest(connection, model, _HISTORY)
-        if active := next((job for job in jobs if job.status in ACTIVE), None):
-            return f"job {active.id} is still {active.status}"
-        if reason := hold(jobs):
-            return reason
-        # Unique beyond this database, since other systems deduplicate on it.
-        stamp = "".join(filter(str.isdigit, format_instant(now)))
-        job = Job(id=f"{stamp[:8]}-{stamp[8:]}-{secrets.token_hex(3)}", model=model, trigger=trigger, created=now)
-        connection.execute(insert(tables.jobs), _values(job, now))
-        return job
-
-
-def save_job(state: StateDatabase, job: Job, now: float) -> bool:
-    """Also the heartbeat. False if the job was given up for dead meanwhile, or its row was lost.
-
-    Its real end is recorded even then, since a promotion that did happen must be known.
-    """
-    change = update(tables.jobs).where(_stored.id == job.id)
-    with state.transaction(lock=f"jobs {job.model}") as connection:
-        if job.status in ACTIVE:
-            return bool(connection.execute(change.where(_stored.status.in_(ACTIVE)), _values(job, now)).rowcount)
-        if not connection.execute(change, _values(job, now)).rowcount:
-            connection.execute(insert(tables.jobs), _values(job, now))
-        return True
-
-
-def interrupt_abandoned(state: StateDatabase, now: float) -> None:
-    """End the jobs whose heartbeat has stopped."""
-    abandoned = select(tables.jobs).where(_stored.status.in_(ACTIVE), _stored.heartbeat < now - LEASE)
-    with state.transaction() as connection:
-        models = {job.model for job in tables.read(connection, abandoned, _job)}
-    for model in models:
-        with state.transaction(lock=f"jobs {model}") as connection:
-            for found in tables.read(connection, abandoned.where(_stored.model == model), _job):
-                reason = "the process that ran it was killed, or lost the state database"
-                job = replace(found, status=JobStatus.INTERRUPTED, reason=reason, finished=now)
-                connection.execute(update(tables.jobs).where(_stored.id == job.id), _values(job, now))
-
-
-def first_seen(state: StateDatabase, model: str, subjects: Iterable[AlarmSubject]) -> float:
-    """When any replica first confirmed one of these open breaches; infinite if none is stored."""
-    episodes = tables.episodes.c
-    stored = [alarms.encode_subject(subject) for subject in subjects]
-    query = select(tables.episodes).where(
-        episodes.model == model, episodes.ended.is_(None), episodes.subject.in_(stored)
-    )
-    with state.transaction() as connection:
-        return min(tables.read(connection, query, lambda row: float(row["started"])), default=float("inf"))

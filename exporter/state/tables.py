@@ -1,6 +1,6 @@
-"""The state tables. Times are epoch seconds. A change here needs a migration.
+"""The state tables, and the checksum with which each of their rows is written and read.
 
-The checksum of a stored row, and what becomes of a row that fails it.
+Times are epoch seconds. A change to a table needs a migration, and a new `REVISION`.
 """
 
 import base64
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import (
     Column,
+    ColumnElement,
     Connection,
     Double,
     Index,
@@ -22,7 +23,6 @@ from sqlalchemy import (
     Select,
     Table,
     Text,
-    cast,
     delete,
     insert,
     select,
@@ -40,7 +40,7 @@ counts = Table(
     metadata,
     Column("model", Text, primary_key=True),
     Column("fingerprint", Text, nullable=False),
-    Column("ledger", LargeBinary, nullable=False),
+    Column("ledger", LargeBinary, nullable=False),  # the count cache
     Column("checksum", Text, nullable=False),
 )
 
@@ -99,8 +99,8 @@ damaged = Table(
 T = TypeVar("T")
 Row = Mapping[Any, Any]  # values by the name of their column
 
-_DAMAGED = "damaged rows"
-_LOSSES = {
+_DAMAGED_ROWS_KEY = "damaged rows"  # in `Connection.info`
+_WHAT_IS_LOST = {
     counts: "the counts of {model} are damaged ({why}), and are counted again from the source",
     alarms: (
         "the alarms of {model} are damaged ({why}); its open breaches are taken from the history, and its trends and "
@@ -115,6 +115,31 @@ _LOSSES = {
 }
 
 
+def with_checksum(table: Table, values: dict[str, Any]) -> dict[str, Any]:
+    """Returns the values of a whole row with their checksum, ready to be written."""
+    return values | {"checksum": checksum(table, values)}
+
+
+def read_rows(connection: Connection, query: Select[Any], parse: Callable[[Row], T]) -> list[T]:
+    """Returns the sound rows of a query, each as `parse` makes it. The query selects whole rows of one table.
+
+    A row that fails its checksum or cannot be parsed is left out, and added to the list of `watch_for_damage`.
+    """
+    [table] = query.columns_clause_froms
+    assert isinstance(table, Table)
+    parsed = []
+    for row in connection.execute(query).mappings():
+        try:
+            if row["checksum"] == checksum(table, row):
+                parsed.append(parse(row))
+                continue
+            why = "wrong checksum"
+        except Exception as error:  # noqa: BLE001 - damaged JSON and archives raise errors of every kind
+            why = f"unreadable: {type(error).__name__}"
+        connection.info[_DAMAGED_ROWS_KEY].append(DamagedRow(table, row, why))
+    return parsed
+
+
 def checksum(table: Table, row: Row) -> str:
     """Returns the SHA-256 of a row's values, without the serial number that the database gives it.
 
@@ -122,8 +147,8 @@ def checksum(table: Table, row: Row) -> str:
     """
     digest = hashlib.sha256()
     for column in sorted(table.columns, key=lambda column: column.name):
-        serial = column.primary_key and isinstance(column.type, Integer)
-        if not serial and column.name != "checksum" and row[column.name] is not None:
+        is_serial = column.primary_key and isinstance(column.type, Integer)
+        if not is_serial and column.name != "checksum" and row[column.name] is not None:
             data = _as_bytes(column, row[column.name])
             digest.update(f"{column.name} {len(data)} ".encode())
             digest.update(data)
@@ -132,19 +157,10 @@ def checksum(table: Table, row: Row) -> str:
 
 def _as_bytes(column: Column[Any], value: Any) -> bytes:
     if isinstance(column.type, Double):
-        return (float(value) + 0.0).hex().encode()  # adding zero makes 0.0 of -0.0, as SQLite does
+        return (float(value) + 0.0).hex().encode()  # adding zero turns -0.0 into 0.0, as storing it may
     if isinstance(column.type, LargeBinary):
         return memoryview(value).tobytes()
     return str(value).encode()
-
-
-def with_checksum(table: Table, values: dict[str, Any]) -> dict[str, Any]:
-    """Returns the values of a whole row, ready to be written."""
-    return values | {"checksum": checksum(table, values)}
-
-
-def _as_json(row: Row) -> str:
-    return json.dumps(dict(row), default=lambda binary: {"base64": base64.b64encode(binary).decode()})
 
 
 @dataclass(frozen=True)
@@ -161,46 +177,29 @@ class DamagedRow:
 
     def describe(self) -> str:
         """Returns a sentence on what is lost."""
-        return printable(_LOSSES[self.table].format(model=self.row["model"], id=self.row.get("id"), why=self.why))
+        template = _WHAT_IS_LOST[self.table]
+        return printable(template.format(model=self.row["model"], id=self.row.get("id"), why=self.why))
 
-    def move(self, connection: Connection, now: float) -> bool:
-        """Move it to the table of damaged rows. Returns False if someone has replaced or moved it since it was read."""
+    def move(
+        self, connection: Connection, key_equals: Callable[[Column[Any], Any], ColumnElement[bool]], now: float
+    ) -> bool:
+        """Moves the row to the table of damaged rows. Returns False if it was replaced or moved since it was read."""
         [key] = self.table.primary_key
-        value = self.row[key.name]
-        if connection.dialect.name == "sqlite" and not isinstance(value, int):
-            # A damaged key may not be valid text.
-            stored = value.encode(errors="surrogateescape") if isinstance(value, str) else value
-            same_key = cast(key, LargeBinary) == stored
-        else:
-            same_key = key == value
+        same_key = key_equals(key, self.row[key.name])
         present = connection.execute(select(self.table).where(same_key).with_for_update()).mappings().first()
         if present is None or _as_json(present) != self.content:
             return False
-        kept = {"found": now, "table_name": self.table.name, "content": self.content}
-        connection.execute(insert(damaged), kept)
+        connection.execute(insert(damaged), {"found": now, "table_name": self.table.name, "content": self.content})
         connection.execute(delete(self.table).where(same_key))
         return True
 
 
+def _as_json(row: Row) -> str:
+    return json.dumps(dict(row), default=lambda binary: {"base64": base64.b64encode(binary).decode()})
+
+
 def watch_for_damage(connection: Connection) -> list[DamagedRow]:
-    """Returns the list to which `read` adds the damaged rows that it meets on this connection from now on."""
-    damaged: list[DamagedRow] = []
-    connection.info[_DAMAGED] = damaged
-    return damaged
-
-
-def read(connection: Connection, query: Select[Any], parse: Callable[[Row], T]) -> list[T]:
-    """Returns the sound rows of a query for whole rows of one table, each as `parse` makes it."""
-    [table] = query.columns_clause_froms
-    assert isinstance(table, Table)
-    parsed = []
-    for row in connection.execute(query).mappings():
-        try:
-            if row["checksum"] == checksum(table, row):
-                parsed.append(parse(row))
-                continue
-            why = "wrong checksum"
-        except Exception as error:  # noqa: BLE001 - damaged JSON and archives raise errors of every kind
-            why = f"unreadable: {type(error).__name__}"
-        connection.info[_DAMAGED].append(DamagedRow(table, row, why))
-    return parsed
+    """Returns the list to which `read_rows` adds the damaged rows that it meets on this connection from now on."""
+    rows: list[DamagedRow] = []
+    connection.info[_DAMAGED_ROWS_KEY] = rows
+    return rows

@@ -1,4 +1,4 @@
-"""Create the state tables."""
+"""Creates the state tables."""
 
 import sqlalchemy as sa
 from alembic import op

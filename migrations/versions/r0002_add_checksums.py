@@ -1,4 +1,4 @@
-"""Give every row a checksum, and add a table for the rows that fail theirs.
+"""Gives every row a checksum, and adds a table for the rows that fail theirs.
 
 The stored values keep their layout. The checksum is written out again here, since a migration must not change when
 the code does.
@@ -23,32 +23,10 @@ _TABLES = {
 }
 
 
-def _checksum(row: dict[str, Any]) -> str:
-    """Returns nothing for a row with a value of the wrong type, which is then found damaged when it is read."""
-    digest = hashlib.sha256()
-    try:
-        for name, value in sorted(row.items()):
-            if value is not None:
-                data = (value + 0.0).hex().encode() if name in _TIMES else value if name == "ledger" else value.encode()
-                digest.update(f"{name} {len(data)} ".encode() + data)
-    except (AttributeError, TypeError, ValueError):
-        return ""
-    return digest.hexdigest()
-
-
 def upgrade() -> None:
-    connection = op.get_bind()
     for name, (key_name, covered) in _TABLES.items():
         op.add_column(name, sa.Column("checksum", sa.Text))
-        # A damaged key may not be valid text, so SQLite's rows are found by their number.
-        key: sa.ColumnClause[Any] = sa.column("rowid" if connection.dialect.name == "sqlite" else key_name)
-        table = sa.table(name, sa.column("checksum"))
-        columns = covered.split()
-        rows = connection.execute(sa.select(key.label("key"), *map(sa.column, columns)).select_from(table))
-        sums = [{"key": found, "sum": _checksum(dict(zip(columns, row, strict=True)))} for found, *row in rows]
-        if sums:
-            change = sa.update(table).where(key == sa.bindparam("key")).values(checksum=sa.bindparam("sum"))
-            connection.execute(change, sums)
+        _fill_checksums(name, key_name, covered.split())
         with op.batch_alter_table(name) as batch:
             batch.alter_column("checksum", existing_type=sa.Text, nullable=False)
     op.add_column("fairness_schema", sa.Column("checksum", sa.Text))
@@ -59,3 +37,38 @@ def upgrade() -> None:
         sa.Column("table_name", sa.Text, nullable=False),
         sa.Column("content", sa.Text, nullable=False),
     )
+
+
+def _fill_checksums(table_name: str, key_name: str, columns: list[str]) -> None:
+    connection = op.get_bind()
+    # A damaged key may not be valid text, so SQLite's rows are found by their number.
+    key: sa.ColumnClause[Any] = sa.column("rowid" if connection.dialect.name == "sqlite" else key_name)
+    table = sa.table(table_name, sa.column("checksum"))
+    rows = connection.execute(sa.select(key.label("key"), *map(sa.column, columns)).select_from(table))
+    checksums = [
+        {"key": key_value, "sum": _checksum(dict(zip(columns, values, strict=True)))} for key_value, *values in rows
+    ]
+    if checksums:
+        statement = sa.update(table).where(key == sa.bindparam("key")).values(checksum=sa.bindparam("sum"))
+        connection.execute(statement, checksums)
+
+
+def _checksum(row: dict[str, Any]) -> str:
+    """Returns a row's checksum. It is "" if a value has the wrong type, so that the row is found damaged when read."""
+    digest = hashlib.sha256()
+    try:
+        for name, value in sorted(row.items()):
+            if value is not None:
+                data = _as_bytes(name, value)
+                digest.update(f"{name} {len(data)} ".encode() + data)
+    except (AttributeError, TypeError, ValueError):
+        return ""
+    return digest.hexdigest()
+
+
+def _as_bytes(column: str, value: Any) -> Any:
+    if column in _TIMES:
+        return (value + 0.0).hex().encode()
+    if column == "ledger":  # the only binary column
+        return value
+    return value.encode()

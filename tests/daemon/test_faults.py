@@ -26,7 +26,7 @@ def connections(postgres, store):
     return postgres.execute(f"SELECT state, now() - state_change > '3s' FROM pg_stat_activity WHERE {ours}")
 
 
-def test_a_database_that_is_down_at_the_start_and_again_later(tmp_path, start):
+def test_the_daemon_recovers_from_a_database_that_is_down_at_the_start_and_again_later(tmp_path, start):
     with Postgres() as server:
         store = Store("postgres", server.create_database(), tmp_path)
         fill(store)

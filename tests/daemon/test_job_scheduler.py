@@ -1,3 +1,5 @@
+"""When retraining jobs start, and when they come to rest."""
+
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -16,7 +18,7 @@ def ended(status, at):
 
 
 def starts(status, evidence_from):
-    """When jobs start during one long episode, if each ends so."""
+    """Returns the times at which jobs start during one long episode, if each ends in this status."""
     jobs = []
     for now in range(0, 2000, 10):
         if not reason_to_wait(JobCause(0, evidence_from(now)), 100, now, jobs):
@@ -49,14 +51,14 @@ class Replica:
     def __init__(self, store, changes, url="sqlite:///state.db", now=NOW):
         self.state = StateDatabase(url, store.folder)
         self.watch = store.watch(changes, now, self.state)
-        self.retraining = JobScheduler(self.state, self.watch.publisher, lambda: self.watch.now)
-        self.retraining.follow(request_for(store, changes, base={}).config, {"m": self.watch.monitor})
+        self.job_scheduler = JobScheduler(self.state, self.watch.publisher, lambda: self.watch.now)
+        self.job_scheduler.follow(request_for(store, changes, base={}).config, {"m": self.watch.monitor})
 
     def step(self, after=0):
         self.watch.refresh(after)
-        self.retraining.tick()
-        self.retraining.wait(120)
-        self.retraining.tick()
+        self.job_scheduler.tick()
+        self.job_scheduler.wait(120)
+        self.job_scheduler.tick()
         return self.watch.scrape()
 
     def statuses(self):
@@ -80,7 +82,7 @@ def test_with_outcomes_that_take_two_weeks_a_promotion_is_not_followed_by_a_job_
         "retrain": {"promote": [sys.executable, "-c", "pass"]},
     }
     replica = Replica(sqlite, merged(TRAINED, changes))
-    breached = [replica.step(DAY * bool(day)).value("fairness_breach", group="b") for day in range(20)]
+    breached = [replica.step(DAY if day else 0).value("fairness_breach", group="b") for day in range(20)]
     assert breached[:14] == [1] * 14
     assert replica.statuses() == ["promoted"]
 
@@ -109,7 +111,7 @@ def test_giving_up_is_shown_and_outlasts_a_restart(sqlite):
     scrape = Replica(sqlite, changes, now=NOW + 2 * DAY).step()
     assert scrape.value("fairness_retrain_given_up") == 1
     assert {s.labels["status"]: s.value for s in scrape.select("fairness_retrain_jobs")} == {
-        status: 3 * (status == "failed") for status in JobStatus
+        status: 3 if status == "failed" else 0 for status in JobStatus
     }
     assert scrape.value("fairness_retrain_last_job_timestamp_seconds", status="failed") == NOW + 7 * HOUR
 
@@ -131,10 +133,10 @@ def test_with_a_manual_trigger_only_an_alert_starts_a_job_and_its_repeats_start_
     replica = Replica(sqlite, commanded(trigger="manual", cooldown="1h"))
     replica.step()
     assert replica.statuses() == []
-    assert replica.retraining.request("m", NOW).trigger == "alert"
+    assert replica.job_scheduler.request("m", NOW).trigger == "alert"
     replica.step()
     replica.step(DAY)
-    assert "not confirmed on predictions made since" in replica.retraining.request("m", NOW)
+    assert "not confirmed on predictions made since" in replica.job_scheduler.request("m", NOW)
 
 
 def test_a_job_without_a_heartbeat_is_interrupted_and_one_with_is_left_alone(tmp_path):

@@ -61,7 +61,7 @@ def test_promtool_finds_nothing_wrong_and_names_stay_text(sqlite):
     assert not (sqlite.folder / "fairness-state.db").exists()
 
 
-def test_endpoints_and_a_clean_shutdown(sqlite, start):
+def test_the_endpoints_answer_and_the_shutdown_is_clean(sqlite, start):
     fill(sqlite)
     daemon = start(sqlite)
     daemon.scrape_until(is_up)
@@ -109,7 +109,7 @@ def test_once_exits_2_for_a_withheld_attribute_and_prints_the_rest(sqlite):
     assert "models.m.attributes.id: has more than 100 groups" in done.stderr
 
 
-def test_a_schedule_asks_nothing_between_runs_or_on_a_restart(sqlite, start):
+def test_a_schedule_sends_no_query_between_runs_or_on_a_restart(sqlite, start):
     fill(sqlite)
     far = f"0 0 1 {(time.gmtime().tm_mon + 5) % 12 + 1} *"
     daemon = start(sqlite, {"schedule": far}, models={"often": sqlite.document(LIVE)["models"]["m"]})

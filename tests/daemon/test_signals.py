@@ -19,15 +19,12 @@ def signal_once(event, arguments):
 
 sys.addaudithook(signal_once)
 """
-MOMENTS = [
-    "typer",
-    "exporter.daemon.service",
-    "fairness.yaml",
-]  # the first library, the daemon's code, and reading the config
+# The signal comes as the first library is imported, as the daemon's code is, and as the config is read.
+MOMENTS = ["typer", "exporter.daemon.service", "fairness.yaml"]
 
 
 def signalled(folder, number, moment):
-    """The environment in which a command gets a signal when it imports or opens `moment`."""
+    """Returns the environment in which a command gets a signal when it imports or opens `moment`."""
     (folder / "site").mkdir()
     (folder / "site" / "sitecustomize.py").write_text(_SITECUSTOMIZE.format(moment=moment, number=int(number)))
     return {"PYTHONPATH": str(folder / "site"), "SIGNAL": "1"}

@@ -60,7 +60,7 @@ class Saved:
                 connection.execute(table.insert(), rows)
 
     def restart(self):
-        """A monitor that has started as the daemon starts it."""
+        """Opens the state again, and returns a monitor that has started as the daemon starts it."""
         self.state.close()
         self.state = StateDatabase(self.url, self.store.folder)
         self.state.check_rows()
@@ -79,14 +79,21 @@ on_sqlite = pytest.mark.parametrize("saved", ["sqlite"], indirect=True)
 
 
 def damages(value, rng, *, any_bytes):
-    """SQL for a value cut short or with a byte changed, each with its parameter."""
+    """Returns pairs of SQL and its parameter, each for the value cut short or with a byte changed.
+
+    With `any_bytes`, they include values of the wrong type and text that is not UTF-8.
+    """
     if value is None or isinstance(value, float):
-        return [(":value", (value or 0) + 1)] + [(":value", "17x")] * any_bytes
+        wrong_number = (":value", (value or 0) + 1)
+        return [wrong_number, (":value", "17x")] if any_bytes else [wrong_number]
     data = value if isinstance(value, bytes) else value.encode()
     digits = [place for place, byte in enumerate(data) if chr(byte).isdigit()] or [0]
-    changes = [(rng.choice(digits), 1), (rng.randrange(len(data)), 4)] + [(rng.randrange(len(data)), 0x80)] * any_bytes
+    flips = [(rng.choice(digits), 1), (rng.randrange(len(data)), 4)]
+    high_bit_flip = (rng.randrange(len(data)), 0x80)
+    if any_bytes:
+        flips.append(high_bit_flip)
     damaged = [data[: rng.randrange(len(data))]]
-    damaged += [data[:place] + bytes([data[place] ^ bits]) + data[place + 1 :] for place, bits in changes]
+    damaged += [data[:place] + bytes([data[place] ^ bits]) + data[place + 1 :] for place, bits in flips]
     if isinstance(value, bytes):
         return [(":value", each) for each in damaged]
     return [("CAST(:value AS TEXT)", each if any_bytes else each.decode()) for each in damaged]
@@ -139,7 +146,8 @@ def test_a_job_whose_row_was_lost_while_it_ran_still_has_its_end_recorded(saved)
     saved.execute("UPDATE fairness_jobs SET created = 1 WHERE id = :id", id=running.id)
     assert recent_jobs(saved.state, "m") == [saved.job]
     assert not save_job(saved.state, running, NOW)
-    save_job(saved.state, promoted := replace(running, status=JobStatus.PROMOTED), NOW)
+    promoted = replace(running, status=JobStatus.PROMOTED)
+    save_job(saved.state, promoted, NOW)
     assert recent_jobs(saved.state, "m") == [promoted, saved.job]
 
 
@@ -169,7 +177,7 @@ def test_a_damaged_format_number_is_mended(saved, change, caplog):
 
 def test_the_next_format_is_not_taken_for_damage(saved):
     with saved.engine.begin() as connection:
-        database.write(connection, f"{int(tables.REVISION) + 1:04}")
+        database.write_revision(connection, f"{int(tables.REVISION) + 1:04}")
     with pytest.raises(NewerStateError):
         saved.restart()
 
@@ -263,7 +271,7 @@ def test_a_file_that_is_damaged_while_the_daemon_runs_is_filled_again_from_memor
 @on_sqlite
 @pytest.mark.parametrize("kind", ["text", "binary", "other database", "shared database", "read-only", "locked"])
 def test_a_file_that_is_not_ours_to_replace_stays(saved, kind, monkeypatch):
-    monkeypatch.setattr("exporter.state.database._WAIT", 0.05)
+    monkeypatch.setattr("exporter.state.engines._TIMEOUT_SECONDS", 0.05)
     if kind == "shared database":
         saved.execute("CREATE TABLE loans (id INTEGER)")
     state = saved.path.read_bytes()

@@ -100,17 +100,12 @@ def test_the_fingerprint_of_a_model_with_every_key_stays_the_same():
     attributes = {"g": {"column": "c", "map": {"a": "b"}}, "h": {"sql": "e", "bins": [1, 2]}}
     model = {"favorable": "negative", "predictions": predictions, "outcomes": outcomes, "attributes": attributes}
     model |= {"intersections": [["g", "h"]], "split_by": "s", "control": "c", "bucket": "2h"}
-    assert (
-        fingerprint(Model.model_validate(model)) == "fa3d395ca06e924a8d08ebeeab1191e2148ae5ea3dd1033b53572fd0a3a98b48"
-    )
+    expected = "fa3d395ca06e924a8d08ebeeab1191e2148ae5ea3dd1033b53572fd0a3a98b48"
+    assert fingerprint(Model.model_validate(model)) == expected
 
 
 def test_counts_of_every_kind_are_read_back():
     bucket_counts = BucketCounts((Cell("a", "n/a"),), np.array([3]), np.array([0], dtype=np.int32), np.array([[7.0]]))
-    count_cache = CountCache(
-        Counts(3600, {(Aggregation(kind, "g"), ""): bucket_counts for kind in AggregationKind}), first=3
-    )
-    read = counts.decode(counts.encode(count_cache)).counts.by_aggregation
-    assert {key: found.rows_by_cell() for key, found in read.items()} == {
-        key: {Cell("a", "n/a"): 7} for key in count_cache.counts.by_aggregation
-    }
+    written = {(Aggregation(kind, "g"), ""): bucket_counts for kind in AggregationKind}
+    read = counts.decode(counts.encode(CountCache(Counts(3600, written), first=3))).counts.by_aggregation
+    assert {key: found.rows_by_cell() for key, found in read.items()} == {key: {Cell("a", "n/a"): 7} for key in written}

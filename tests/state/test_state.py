@@ -1,4 +1,4 @@
-"""What is stored opens again, whole."""
+"""What is stored can be read back whole, after a restart or a kill and among replicas."""
 
 import socket
 import subprocess
@@ -21,7 +21,7 @@ from exporter.state.jobs import JobStatus, Trigger, create_job, recent_jobs, sav
 from tests.servers.waiting import wait_until
 from tests.stores import DAY, HOUR, NOW, at
 
-both = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
+on_both_engines = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def fill(store):
     store.create("predictions", {"id": "int", "ts": "time", "g": "text", "pred": "int", "label": "int"}, rows)
 
 
-@both
+@on_both_engines
 def test_the_migrations_make_the_tables_that_the_code_expects(store, state):
     with state.transaction() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": tables.VERSION_TABLE})
@@ -44,13 +44,20 @@ def test_the_migrations_make_the_tables_that_the_code_expects(store, state):
         assert context.get_current_revision() == tables.REVISION
 
 
-@both
+_MIGRATING_ON_CUE = """
+import pathlib, sys
+import alembic.command
+from exporter.state.database import StateDatabase
+
+print(flush=True)
+sys.stdin.read()
+StateDatabase(sys.argv[1], pathlib.Path()).migrate()
+"""
+
+
+@on_both_engines
 def test_daemons_that_start_at_once_migrate_once(store):
-    program = (
-        "import sys, pathlib; from exporter.state.database import State; import alembic.command; print(flush=True);"
-    )
-    program += "sys.stdin.read(); State(sys.argv[1], pathlib.Path()).migrate()"
-    command = [sys.executable, "-c", program, store.url]
+    command = [sys.executable, "-c", _MIGRATING_ON_CUE, store.url]
     daemons = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(3)]
     for daemon in daemons:
         daemon.stdout.readline()
@@ -59,7 +66,7 @@ def test_daemons_that_start_at_once_migrate_once(store):
     assert [daemon.returncode for daemon in daemons] == [0, 0, 0]
 
 
-@both
+@on_both_engines
 def test_a_restart_serves_what_was_stored(store, state):
     fill(store)
     model = {"predictions": {"score": "pred", "decision": "pred"}, "split_by": "label"}
@@ -69,7 +76,7 @@ def test_a_restart_serves_what_was_stored(store, state):
         assert after.select(name) == before.select(name) != []
 
 
-@both
+@on_both_engines
 def test_stored_counts_are_not_served_once_stale_or_after_their_meaning_changes(store, state):
     fill(store)
     store.watch(state=state).refresh()
@@ -84,7 +91,7 @@ def test_stored_counts_are_not_served_once_stale_or_after_their_meaning_changes(
     assert sorted(episode.end_reason for episode in episodes) == ["", "the model's columns or groups changed"]
 
 
-@both
+@on_both_engines
 def test_replicas_record_one_episode_for_one_breach(store, state):
     fill(store)
     replicas = [store.watch(now=NOW + lag, state=state) for lag in (0, 7)]
@@ -93,7 +100,7 @@ def test_replicas_record_one_episode_for_one_breach(store, state):
     assert [e.subject.metric for e in recent_episodes(state, "m")].count("disparate_impact") == 1
 
 
-@both
+@on_both_engines
 def test_damaged_counts_are_counted_again(store, state):
     fill(store)
     store.watch(state=state).refresh()
@@ -105,19 +112,19 @@ def test_damaged_counts_are_counted_again(store, state):
 _SAVING_FOR_EVER = """
 import itertools, pathlib, sys
 import numpy as np
-from exporter.counts.counts import Counts
-from exporter.counts.ledger import Ledger
-from exporter.state.database import State
-from exporter.state.ledgers import save_ledger
+from exporter.core.counts import Counts
+from exporter.refresh.cache import CountCache
+from exporter.state.counts import save_count_cache
+from exporter.state.database import StateDatabase
 
-state = State(sys.argv[1], pathlib.Path())
+state = StateDatabase(sys.argv[1], pathlib.Path())
 for number in itertools.count(1):
-    save_ledger(state, "m", "f", Ledger(Counts(1), checked=np.full(500_000, float(number)), watermark=number))
+    save_count_cache(state, "m", "f", CountCache(Counts(1), checked=np.full(500_000, float(number)), watermark=number))
     print(flush=True)
 """
 
 
-@both
+@on_both_engines
 def test_a_kill_during_a_save_leaves_counts_and_watermark_together(store, state):
     for delay in (0.003, 0.011, 0.019):
         with subprocess.Popen([sys.executable, "-c", _SAVING_FOR_EVER, store.url], stdout=subprocess.PIPE) as saver:
@@ -141,7 +148,7 @@ def test_replicas_create_one_job_whatever_the_default_isolation(store, state):
     assert len(recent_jobs(state, "m")) == 1
 
 
-@both
+@on_both_engines
 def test_a_job_ends_whatever_its_reason_quotes(store, state):
     job = create_job(state, "m", Trigger.COMMAND, NOW, lambda _: "")
     save_job(state, replace(job, status=JobStatus.FAILED, reason="a\0b"), NOW)

@@ -1,9 +1,4 @@
-"""Slow work, kept off the event loop so that it never delays a scrape.
-
-Basic auth against bcrypt hashes.
-
-The HTTP routes.
-"""
+"""The routes for the metrics, the status page and the probes, and the basic auth that guards the first two."""
 
 import asyncio
 import base64
@@ -30,14 +25,12 @@ from exporter.state.database import StateDatabase
 
 T = TypeVar("T")
 
-MAX_WAITING = 32
+MAX_WAITING = 32  # calls that are under way or waiting in one SerialExecutor
+MAX_REMEMBERED = 256  # good logins
 
-
-MAX_REMEMBERED = 256
-_BCRYPT_READS = 72  # bytes of a password; htpasswd ignores the rest
+_BCRYPT_MAX_BYTES = 72  # bcrypt reads this much of a password, and htpasswd ignores the rest
+_CHUNK_BYTES = 256 * 1024
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="fairness-exporter", charset="UTF-8"'}
-
-_PIECE = 256 * 1024
 _PAGE_HEADERS = {
     "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",
     "Cache-Control": "no-store",
@@ -46,14 +39,73 @@ _PAGE_HEADERS = {
 }
 
 
+def make_app(
+    publisher: Publisher,
+    alive: Callable[[], bool],
+    routes: Sequence[BaseRoute] = (),
+    *,
+    users: "Users",
+    state: StateDatabase,
+    clock: Callable[[], float] = time.time,
+) -> Starlette:
+    """Returns the application. The extra `routes` are exempt from basic auth, and must check their own callers."""
+    status_page = StatusPage(publisher, state, clock)
+    page_executor = SerialExecutor()
+
+    async def metrics(request: Request) -> Response:
+        await users.require_login(request.headers.get("authorization", ""))
+        gzip = "gzip" in request.headers.get("accept-encoding", "")
+        headers = {"Vary": "Accept-Encoding"}
+        if gzip:
+            headers["Content-Encoding"] = "gzip"
+        return _PacedResponse(publisher.exposition(gzip=gzip), media_type=CONTENT_TYPE, headers=headers)
+
+    async def page(request: Request) -> Response:
+        await users.require_login(request.headers.get("authorization", ""))
+        status, html = await page_executor.run(lambda: status_page.page(request.query_params))
+        return _PacedResponse(html, status, _PAGE_HEADERS, "text/html")
+
+    async def healthy(_: Request) -> Response:
+        return PlainTextResponse("OK\n") if alive() else PlainTextResponse("The scheduler has stopped.\n", 503)
+
+    async def ready(_: Request) -> Response:
+        """Answers 200 once every model has something to report, even if that is that its source is down."""
+        reports = publisher.reports().values()
+        if not reports or any(report.health.up is None and not report.evaluation.tables for report in reports):
+            return PlainTextResponse("Counting for the first time.\n", 503)
+        return PlainTextResponse("OK\n")
+
+    return Starlette(
+        routes=[
+            Route("/metrics", metrics),
+            Route("/", page),
+            Route("/-/healthy", healthy),
+            Route("/-/ready", ready),
+            *routes,
+        ]
+    )
+
+
+class _PacedResponse(Response):
+    """A response that is sent no faster than it is read, so a slow client holds one chunk and not a whole copy."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        for start in range(0, len(self.body), _CHUNK_BYTES):
+            chunk = self.body[start : start + _CHUNK_BYTES]
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        await send({"type": "http.response.body"})
+
+
 class SerialExecutor:
-    """Runs one call at a time, in a thread. When too many wait, the next is answered with 503."""
+    """Runs slow calls one at a time in a thread, so that they never delay a scrape on the event loop."""
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
         self._waiting = 0
 
     async def run(self, work: Callable[[], T]) -> T:
+        """Returns the result of `work`, or raises 503 if too many calls are waiting already."""
         if self._waiting >= MAX_WAITING:
             raise HTTPException(503, "Too many requests are waiting. Try again.\n", {"Retry-After": "1"})
         self._waiting += 1
@@ -65,93 +117,53 @@ class SerialExecutor:
 
 
 class Users:
-    """Who may read the metrics and the page. Without users, everyone may."""
+    """The users who may read the metrics and the page, with their bcrypt hashes. If there are none, everyone may."""
 
     def __init__(self) -> None:
         self._hashes: dict[bytes, bytes] = {}
-        self._key = secrets.token_bytes(32)
-        self._verified: dict[bytes, None] = {}  # keyed digests of good logins, the oldest first
-        self._lane = SerialExecutor()
+        self._digest_key = secrets.token_bytes(32)
+        self._good_logins: dict[bytes, None] = {}  # as keyed digests, the oldest first
+        self._executor = SerialExecutor()
 
     def replace(self, users: Mapping[str, SecretStr]) -> None:
         self._hashes = {name.encode(): hashed.get_secret_value().encode() for name, hashed in users.items()}
 
-    async def require(self, authorization: str) -> None:
-        """Raises 401 unless the header names a user and their password."""
-        hashes = self._hashes
-        if hashes and not ((login := _login(authorization)) and await self._is_user(hashes, *login)):
+    async def require_login(self, authorization: str) -> None:
+        """Raises 401 unless the Authorization header names a user and their password."""
+        hashes = self._hashes  # a reload may replace them at any moment
+        if not hashes:
+            return
+        credentials = _parse_basic_auth(authorization)
+        if credentials is None or not await self._is_user(hashes, *credentials):
             raise HTTPException(401, "Unauthorized\n", _CHALLENGE)
 
     async def _is_user(self, hashes: dict[bytes, bytes], name: bytes, password: bytes) -> bool:
-        # An unknown name is checked against some user's hash, always the same, so that it takes as long.
+        # An unknown name is checked against some user's hash, always the same one, so that it takes just as long.
         stand_in = list(hashes.values())[int.from_bytes(self._digest(name)) % len(hashes)]
         hashed = hashes.get(name, stand_in)
-        # With the hash in it, a remembered login does not outlast a change of password.
+        # The hash is part of a remembered login, so that the login does not outlast a change of password.
         login = self._digest(b":".join((name, hashed, password)))
-        if login not in self._verified:
-            matches = await self._lane.run(lambda: login in self._verified or bcrypt.checkpw(password, hashed))
+        if login not in self._good_logins:
+            # Another request may prove the same login while this one waits for its turn.
+            matches = await self._executor.run(lambda: login in self._good_logins or bcrypt.checkpw(password, hashed))
             if not matches or name not in hashes:
                 return False
-            self._verified[login] = None
-            if len(self._verified) > MAX_REMEMBERED:
-                del self._verified[next(iter(self._verified))]
+            self._good_logins[login] = None
+            if len(self._good_logins) > MAX_REMEMBERED:
+                del self._good_logins[next(iter(self._good_logins))]
         return name in hashes
 
     def _digest(self, text: bytes) -> bytes:
-        return hmac.digest(self._key, text, "sha256")
+        return hmac.digest(self._digest_key, text, "sha256")
 
 
-def _login(authorization: str) -> tuple[bytes, bytes] | None:
+def _parse_basic_auth(authorization: str) -> tuple[bytes, bytes] | None:
+    """Returns the name and the password in an Authorization header, or None if it is not valid basic auth."""
     scheme, _, encoded = authorization.partition(" ")
     try:
         name, colon, password = base64.b64decode(encoded.strip(), validate=True).partition(b":")
     except ValueError:
         return None
-    return (name, password[:_BCRYPT_READS]) if colon and scheme.lower() == "basic" else None
-
-
-class _Paced(Response):
-    """Sent no faster than it is read, so that a slow client holds one piece in memory and not a whole copy."""
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        for start in range(0, len(self.body), _PIECE):
-            await send({"type": "http.response.body", "body": self.body[start : start + _PIECE], "more_body": True})
-        await send({"type": "http.response.body"})
-
-
-def make_app(
-    publisher: Publisher,
-    alive: Callable[[], bool],
-    routes: Sequence[BaseRoute] = (),
-    *,
-    users: Users,
-    state: StateDatabase,
-    clock: Callable[[], float] = time.time,
-) -> Starlette:
-    """`routes` are exempt from basic auth, and must check their callers themselves."""
-    site, rendering = StatusPage(publisher, state, clock), SerialExecutor()
-
-    async def page(request: Request) -> Response:
-        await users.require(request.headers.get("authorization", ""))
-        status, html = await rendering.run(lambda: site.page(request.query_params))
-        return _Paced(html, status, _PAGE_HEADERS, "text/html")
-
-    async def metrics(request: Request) -> Response:
-        await users.require(request.headers.get("authorization", ""))
-        zipped = "gzip" in request.headers.get("accept-encoding", "")
-        headers = {"Vary": "Accept-Encoding"} | ({"Content-Encoding": "gzip"} if zipped else {})
-        return _Paced(publisher.exposition(gzip=zipped), media_type=CONTENT_TYPE, headers=headers)
-
-    async def healthy(_: Request) -> Response:
-        return PlainTextResponse("OK\n") if alive() else PlainTextResponse("The scheduler has stopped.\n", 503)
-
-    async def ready(_: Request) -> Response:
-        """Ready once every model has something to say, even if that is that its source is down."""
-        reports = publisher.reports().values()
-        if not reports or any(report.health.up is None and not report.evaluation.tables for report in reports):
-            return PlainTextResponse("Counting for the first time.\n", 503)
-        return PlainTextResponse("OK\n")
-
-    own = {"/metrics": metrics, "/": page, "/-/healthy": healthy, "/-/ready": ready}
-    return Starlette(routes=[*(Route(path, endpoint) for path, endpoint in own.items()), *routes])
+    if scheme.lower() != "basic" or not colon:
+        return None
+    return name, password[:_BCRYPT_MAX_BYTES]

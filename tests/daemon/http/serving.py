@@ -50,7 +50,7 @@ def hashed(password):
 
 
 def certify(folder, name, *, passphrase=None, issuer=None):
-    """A certificate for 127.0.0.1, as the keys of `tls_server_config`. Without an issuer it is self-signed."""
+    """Makes a certificate for 127.0.0.1, self-signed if it has no issuer, and returns its `tls_server_config`."""
     cert, key = folder / f"{name}.crt", folder / f"{name}.key"
     options = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -days 2 -subj /CN={name}".split()
     options += ["-passout", f"pass:{passphrase}"] if passphrase else ["-nodes"]

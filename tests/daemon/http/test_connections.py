@@ -28,7 +28,7 @@ def site(request, state, tmp_path, caplog):
     with contextlib.ExitStack() as stack, serving(site.publisher, state, clock=lambda: site.now, tls=tls) as server:
 
         def connect(first=None):
-            """Without anything to send first, not even a handshake is begun."""
+            """Opens a connection and sends `first`. With nothing to send, it does not even begin a handshake."""
             connection = stack.enter_context(socket.create_connection(server.address, timeout=30))
             if first and client:
                 connection = stack.enter_context(client.wrap_socket(connection, server_hostname="127.0.0.1"))
@@ -42,7 +42,7 @@ def site(request, state, tmp_path, caplog):
 
 
 def drained(connection):
-    """How much came before the server closed it."""
+    """Reads until the server closes the connection, and returns the number of bytes that came."""
     size = 0
     with contextlib.suppress(ConnectionError, ssl.SSLError):
         while piece := connection.recv(2**20):

@@ -5,7 +5,7 @@ from urllib.request import Request, urlopen
 
 import pytest
 
-from exporter.daemon.http.retrain_route import TriggerRoute
+from exporter.daemon.http.retrain_route import RetrainRoute
 from exporter.daemon.publisher import Publisher
 from tests.daemon.http.serving import serving
 
@@ -16,8 +16,8 @@ from tests.daemon.http.serving import serving
 )
 def test_grafanas_alerts_about_itself_ask_for_no_job(state, name, asks):
     asked = []
-    route = TriggerRoute(lambda: "token", lambda model, _: asked.append(model) or "held")
+    route = RetrainRoute(lambda: "token", lambda model, _: asked.append(model) or "held")
     body = json.dumps({"status": "firing", "alerts": [{"status": "firing", "labels": {"alertname": name}}]}).encode()
     with serving(Publisher(), state, routes=[route]) as server:
         urlopen(Request(f"{server.url}/api/models/m/retrain", body, {"Authorization": "Bearer token"})).close()
-    assert asked == ["m"] * asks
+    assert asked == (["m"] if asks else [])
