@@ -86,6 +86,8 @@ def damages(value, rng, *, any_bytes):
     if value is None or isinstance(value, float):
         wrong_number = (":value", (value or 0) + 1)
         return [wrong_number, (":value", "17x")] if any_bytes else [wrong_number]
+    if value == "":
+        return [(":value", "x")]  # there is nothing to cut or change
     data = value if isinstance(value, bytes) else value.encode()
     digits = [place for place, byte in enumerate(data) if chr(byte).isdigit()] or [0]
     flips = [(rng.choice(digits), 1), (rng.randrange(len(data)), 4)]

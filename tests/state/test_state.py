@@ -84,7 +84,7 @@ def test_stored_counts_are_not_served_once_stale_or_after_their_meaning_changes(
     assert (late.select("fairness_predictions"), late.value("fairness_breach", metric="disparate_impact")) == ([], 1)
     assert store.watch({"windows": ["60d"]}, state=state).scrape().select("fairness_predictions") == []
     assert store.watch({"min_group_size": 2}, state=state).scrape().select("fairness_predictions") != []
-    changed = store.watch({"attributes": {"g": {"map": {"a": "z"}}}}, state=state)
+    changed = store.watch({"attributes": {"g": {"map": {"b": "z"}}}}, state=state)
     assert changed.scrape().select("fairness_predictions") == []
     changed.refresh()
     episodes = [e for e in recent_episodes(state, "m") if e.subject.metric == "disparate_impact"]
@@ -177,4 +177,6 @@ def test_reordering_keys_or_raising_a_cap_ends_no_breach(sqlite):
     second = sqlite.watch({"attributes": reordered, "max_groups": 200}, NOW + 60, state)
     assert second.monitor.alarms.open == first.monitor.alarms.open != ()
     remapped = sqlite.watch({"attributes": {"h": {"column": "g", "map": {"a": "y", "b": "x"}}}}, NOW + 60, state)
-    assert remapped.monitor.alarms.open == ()
+    remapped.refresh()
+    ended = {episode.subject for episode in remapped.monitor.alarms.ended}
+    assert ended == {e.subject for e in first.monitor.alarms.open if e.subject.scope.attribute == "h"} != set()
