@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.rules import Finding, Rule
-from exporter.analysis.audit import AttributeFigures, Audit, Figure, GroupFigures
+from exporter.analysis.audit import Audit
+from exporter.analysis.figures import AttributeFigures, Figure, GroupFigures
 from exporter.core.values import MISSING
 from exporter.metrics.catalogue import CATALOGUE, SECTIONS
 from exporter.metrics.results import Reason
@@ -40,7 +41,7 @@ _LOCAL_LAW_144_DEFINITIONS = {
     "predictions": CATALOGUE["predictions"].help,
     "favorable_rate": CATALOGUE["favorable_rate"].help,
     "impact_ratio": "The favorable rate, which the law calls selection rate, ÷ the highest of any known category.",
-    "scoring_rate": "Share of scores above the overall median.",
+    "scoring_rate": "Share of scores above the median of all groups together, within each segment.",
     "scoring_impact_ratio": "The share of scores on the favorable side of the median ÷ the highest such share.",
 }
 
