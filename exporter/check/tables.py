@@ -1,7 +1,4 @@
-"""Times and ids that would keep rows from being counted, or from meeting their outcomes.
-
-The indexes without which every refresh reads a whole table.
-"""
+"""Finds faults in a model's tables: in the times and ids that rows are counted and joined by, and in their indexes."""
 
 from collections.abc import Iterator
 
@@ -9,22 +6,16 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from exporter.check.notes import Note, counted, error, fact, listed, named, warning
 from exporter.source.dialects.base import ColumnType
-from exporter.source.schema.inspection import (
-    INDEXED_ENGINES,
-    Indexes,
-    TimeSummary,
-    matching_ids,
-    summarise_ids,
-    summarise_times,
-)
+from exporter.source.schema.inspection import Indexes, TimeSummary, matching_ids, summarise_ids, summarise_times
 from exporter.source.schema.source_schema import SourceSchema
 from exporter.source.schema.tables import Column, Table
 from exporter.source.schema.times import TimeColumn
 
-_STRAY_OUTCOMES = 0.01  # a few are normal: old predictions get purged
+_TOLERATED_UNMATCHED = 0.01  # the share of outcomes that may lack a prediction, since old predictions get purged
 
 
 def time_faults(time: TimeColumn, found: TimeSummary, consequence: str) -> Iterator[Note]:
+    """Warns of times that are NULL, unreadable or in the future. `consequence` says what a NULL one leads to."""
     key, name = time.column.key, named(time.column)
     if found.null:
         yield warning(f"{key}: {name} is NULL in {counted(found.null, 'row')}; {consequence}")
@@ -34,12 +25,13 @@ def time_faults(time: TimeColumn, found: TimeSummary, consequence: str) -> Itera
             f"{counted(found.unreadable, 'row')}; convert those with {{sql: ...}}"
         )
     if found.future:
-        zoneless = time.iso_text or time.column.type is ColumnType.LOCAL
-        fix = "if the times are local, set predictions.timezone" if zoneless else "check the writer's clock"
+        may_be_local = time.iso_text or time.column.type is ColumnType.LOCAL
+        fix = "if the times are local, set predictions.timezone" if may_be_local else "check the writer's clock"
         yield warning(f"{key}: {name} is in the future in {counted(found.future, 'row')}; {fix}")
 
 
 def id_faults(schema: SourceSchema, start: int, stop: int) -> Iterator[Note]:
+    """Warns of ids that are repeated or NULL among the predictions from `start` up to `stop`."""
     if not (schema.id and schema.time):
         return
     key, name = schema.id.key, named(schema.id)
@@ -55,56 +47,73 @@ def id_faults(schema: SourceSchema, start: int, stop: int) -> Iterator[Note]:
 
 
 def outcome_faults(schema: SourceSchema, start: int, now: int, *, labelled: bool) -> Iterator[Note]:
-    """`labelled` says that some counted prediction has met its outcome."""
-    table, reference = schema.outcomes, schema.outcome_id
-    if not (table and reference and schema.id):
+    """Reports rows of the outcomes' own table that match no prediction, and faults in their `inserted_at`.
+
+    `labelled` says that some counted prediction has met its outcome, which shows that the ids can match.
+    """
+    table, outcome_id = schema.outcomes, schema.outcome_id
+    if not (table and outcome_id and schema.id):
         return
-    found, rows = matching_ids(table, reference, schema.predictions, schema.id)
-    strays = f"{rows - found:,} of the first {counted(rows, 'row')} of {table.name} match no prediction's id"
+    matching, rows = matching_ids(table, outcome_id, schema.predictions, schema.id)
+    unmatched = rows - matching
+    finding = f"{unmatched:,} of the first {counted(rows, 'row')} of {table.name} match no prediction's id"
     if not rows:
         yield warning(f"{table.key}: {table.name} has no rows yet")
-    elif not found and not labelled:
-        yield error(f"{reference.key}: {strays}; name the column that holds it, or correct predictions.id")
-    elif rows - found > _STRAY_OUTCOMES * rows and not schema.model.predictions.where:
-        yield warning(f"{reference.key}: {strays}, and are ignored; check that both tables spell ids alike")
-    elif found < rows:
-        yield fact(f"{strays}, and are ignored.")
+    elif not matching and not labelled:
+        yield error(f"{outcome_id.key}: {finding}; name the column that holds it, or correct predictions.id")
+    elif unmatched > _TOLERATED_UNMATCHED * rows and not schema.model.predictions.where:
+        yield warning(f"{outcome_id.key}: {finding}, and are ignored; check that both tables spell ids alike")
+    elif unmatched > 0:
+        yield fact(f"{finding}, and are ignored.")
+
     consequence = "only the slower recounts find those outcomes"
-    if time := schema.inserted_at:
-        yield from time_faults(time, summarise_times(table, time, start, now), consequence)
+    if schema.inserted_at:
+        summary = summarise_times(table, schema.inserted_at, start, now)
+        yield from time_faults(schema.inserted_at, summary, consequence)
     elif rows and not schema.settled:
         yield warning(f"{table.key}.inserted_at: is NULL or blank in every row; {consequence}")
 
 
 def index_advice(schema: SourceSchema) -> Iterator[Note]:
-    if schema.predictions.database.backend not in INDEXED_ENGINES or schema.time is None:
+    """Names the missing indexes without which every refresh reads a whole table."""
+    if not schema.dialect.has_indexes or schema.time is None:
         return
-    model, own = schema.model, [schema.time.column]
-    if schema.time.scale and schema.time.column.type is ColumnType.TEXT:
-        yield warning(f"{own.pop().key}: no index can serve an epoch that is stored as text; store it as a number")
-    theirs = [schema.outcome_id] if schema.outcome_id else []
+    prediction_columns, outcome_columns = [], []
+    time = schema.time.column
+    if schema.time.scale and time.type is ColumnType.TEXT:
+        yield warning(f"{time.key}: no index can serve an epoch that is stored as text; store it as a number")
+    else:
+        prediction_columns.append(time)
+    if schema.outcome_id:
+        outcome_columns.append(schema.outcome_id)
     if schema.id and schema.inserted_at and not schema.inserted_at.dates:
-        own.append(schema.id)
-        theirs.append(schema.inserted_at.column)
-    yield from _advice(schema.predictions, model.predictions.where, own)
-    if schema.outcomes and model.outcomes:
-        yield from _advice(schema.outcomes, model.outcomes.where, theirs)
+        # A refresh finds new outcomes by `inserted_at`, and then their predictions by id.
+        outcome_columns.append(schema.inserted_at.column)
+        prediction_columns.append(schema.id)
+
+    yield from _missing_indexes(schema.predictions, schema.model.predictions.where, prediction_columns)
+    if schema.outcomes and schema.model.outcomes:
+        yield from _missing_indexes(schema.outcomes, schema.model.outcomes.where, outcome_columns)
 
 
-def _advice(table: Table, where: str | None, columns: list[Column]) -> Iterator[Note]:
+def _missing_indexes(table: Table, where: str | None, columns: list[Column]) -> Iterator[Note]:
+    """Warns of each column that lacks an index, or gives general advice where the indexes cannot be seen."""
     cost = f"so each refresh reads all of {table.name}"
     for column in columns:
         if column.name is None:
             yield warning(f"{column.key}: is an expression or needs a cast, {cost} unless an index is on just that")
-    if not (columns := [column for column in columns if column.name]):
+    plain_columns = [column for column in columns if column.name]
+    if not plain_columns:
         return
     try:
         indexes = Indexes(table, where)
         if indexes.visible:
-            for column in columns:
+            for column in plain_columns:
                 if not indexes.serve(str(column.name)):
-                    yield warning(f"{column.key}: {column.name} has no index, {cost}; add one:", indexes.create(column))
+                    statement = indexes.create_statement(column)
+                    yield warning(f"{column.key}: {column.name} has no index, {cost}; add one:", statement)
             return
     except SQLAlchemyError:
         pass  # a login that may not read the catalogue gets the general advice
-    yield fact(f"The indexes behind {table.name} cannot be seen. It needs one on {listed(map(named, columns))}.")
+    names = listed(map(named, plain_columns))
+    yield fact(f"The indexes behind {table.name} cannot be seen. It needs one on {names}.")

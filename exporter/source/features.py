@@ -1,123 +1,161 @@
-"""When and how the slow tallies are counted: features and the baseline.
+"""Counts by the dimensions that take a query of their own to define: features, and scores above the median.
 
-Counts of features, and of the baseline. They need no outcomes, and no buckets but the windows' own edges.
-
-Whether a score is above the median of its segment, worked out in the database.
+These counts need no outcomes, and no buckets but the windows' own edges. In their SQL, `g` is the number of a segment.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from exporter.config.model import Model
 from exporter.core.counts import Aggregation, AggregationKind, CountResult, Counts, CountsByAggregation, FeatureCounts
 from exporter.core.durations import HOUR
 from exporter.core.values import normalise
-from exporter.source.query.selection import Selection, segment_number
+from exporter.source.query.selection import Selection, WithClause, segment_number
 from exporter.source.reader import Progress, Reader
-from exporter.source.schema.expressions import Dimension, as_stored, binned, comparable, grouping
+from exporter.source.schema.expressions import (
+    Dimension,
+    binned_dimension,
+    comparable_literal,
+    configured_dimension,
+    stored_dimension,
+)
 from exporter.source.schema.source_schema import SourceSchema
 from exporter.source.schema.tables import Column
 
 MAX_FEATURE_VALUES = 10_000
 _QUANTILES = 10
+_QUANTILE_ROWS = 100_000  # deciles are taken from this many of a segment's newest rows
 _FEW_VALUES = 20  # numbers with no more distinct values than this are codes, and are not binned
-_QUANTILE_ROWS = 100_000
 
 
 def feature_interval(model: Model) -> int:
-    """Often enough that even the shortest window is mostly current."""
+    """Returns the seconds between counts of the features: by default, few enough to keep each window mostly current."""
     return model.features_every or max(1, min(6 * HOUR, model.windows[0].seconds // 4))
 
 
 def count_features(
     reader: Reader, counts: Counts, starts: Mapping[str, int], stop: int, progress: Progress | None = None
 ) -> FeatureCounts | None:
-    """For windows that run from `starts` up to `stop`, or None for a model with neither features nor baseline."""
-    model = reader.model
-    if not model.features and not model.baseline:
+    """Counts the features in windows that run from `starts` up to `stop`, and the features and groups in the baseline.
+
+    Attributes that have too many values in `counts` are left out. Returns None for a model with neither features nor
+    a baseline.
+    """
+    model, baseline = reader.model, reader.model.baseline
+    if not model.features and not baseline:
         return None
     withheld = {aggregation.attribute for aggregation in counts.too_many_values}
     attributes = [name for name in model.groupings if name not in withheld]
-    edges = [*sorted(set(starts.values())), stop]
-    by_aggregation, baseline, too_many_values = _query_features(reader, attributes, edges, progress)
-    spans = {name: (edges.index(start), len(edges) - 1) for name, start in starts.items()}
-    return FeatureCounts(stop, by_aggregation, spans, baseline, too_many_values)
+    edges = [*sorted(set(starts.values())), stop]  # bucket i starts at edge i
+
+    in_windows: list[CountResult] = []
+    in_baseline: list[CountResult] = []
+    for name in model.features:
+        feature = _feature_dimension(reader, name, edges[0], stop)
+        aggregations = _feature_aggregations(attributes, name)
+        in_windows.append(reader.count(aggregations, edges[0], stop, edges[1:-1], feature=feature, progress=progress))
+        if baseline:
+            alone = _feature_aggregations([], name)
+            in_baseline.append(
+                reader.count(alone, baseline.since, baseline.until, (), feature=feature, progress=progress)
+            )
+    if baseline and attributes:
+        groups = _feature_aggregations(attributes, feature="")
+        in_baseline.append(reader.count(groups, baseline.since, baseline.until, (), progress=progress))
+
+    spans = {window: (edges.index(start), len(edges) - 1) for window, start in starts.items()}
+    too_many_values = frozenset[Aggregation]().union(*(part.too_many_values for part in in_windows + in_baseline))
+    return FeatureCounts(stop, _merged(in_windows), spans, _merged(in_baseline), too_many_values)
+
+
+def _feature_aggregations(attributes: Sequence[str], feature: str) -> list[Aggregation]:
+    """Returns the aggregations of a feature for everyone together, and by each attribute."""
+    return [Aggregation(AggregationKind.FEATURE, attribute, feature) for attribute in ("", *attributes)]
+
+
+def _merged(results: Iterable[CountResult]) -> CountsByAggregation:
+    return {key: counts for result in results for key, counts in result.by_aggregation.items()}
+
+
+def _feature_dimension(reader: Reader, name: str, start: int, stop: int) -> Dimension:
+    """Returns the dimension of a feature: its values or bins, or for numbers their decile within each segment.
+
+    The deciles are those of the baseline, so that they stay put while the population moves. A segment that has no
+    numbers there takes those of the range from `start` to `stop`.
+    """
+    schema, baseline = reader.schema, reader.model.baseline
+    table, dialect = schema.predictions, schema.dialect
+    column, options = schema.features[name], reader.model.features[name]
+    if options.bins or options.categorical or not column.type.numeric or schema.time is None:
+        return configured_dimension(table, column, options, MAX_FEATURE_VALUES)
+
+    current = Selection(schema, schema.time, start, stop)
+    segment, segment_numbers = segment_number(current)
+    deciles: dict[int, list[float]] = {}
+    if baseline:
+        deciles = _deciles(replace(current, start=baseline.since, stop=baseline.until), column, segment)
+    if any(number not in deciles for number in segment_numbers):
+        deciles = _deciles(current, column, segment) | deciles
+
+    cases = []
+    for number in segment_numbers:
+        tests = [f"<= {comparable_literal(dialect, column, edge)}" for edge in deciles.get(number, ())]
+        value = binned_dimension(table, column, tests, str).sql if tests else dialect.number(column.sql, column.type)
+        cases.append(f"WHEN {number} THEN {value}")
+    return replace(stored_dimension(table, column, MAX_FEATURE_VALUES), sql=f"CASE {segment} {' '.join(cases)} END")
 
 
 def _deciles(selection: Selection, column: Column, segment: str) -> dict[int, list[float]]:
-    """For each segment with numbers, their deciles among its newest rows. The list is empty where they are codes."""
+    """Returns the distinct deciles of a column among the newest rows of each segment, by the segment's number.
+
+    A segment without numbers is left out, and one whose numbers are codes has an empty list.
+    """
     table, dialect = selection.schema.predictions, selection.schema.dialect
-    rows = selection.of(
-        table, f"{segment} AS g, {selection.position} AS t, {dialect.number(column.sql, column.type)} AS v"
-    )
+    value = dialect.number(column.sql, column.type)
+    rows = selection.select_from(table, f"{segment} AS g, {selection.sortable_time} AS t, {value} AS v")
     known = f"({rows}) r WHERE v IS NOT NULL"
-    if segment == "0":
-        newest = f"SELECT g, v FROM {known} ORDER BY t DESC, v {dialect.first(_QUANTILE_ROWS)}"
+    if segment == "0":  # there is only one
+        newest = f"SELECT g, v FROM {known} ORDER BY t DESC, v {dialect.limit(_QUANTILE_ROWS)}"
     else:
         aged = f"SELECT g, v, ROW_NUMBER() OVER (PARTITION BY g ORDER BY t DESC, v) AS age FROM {known}"
         newest = f"SELECT g, v FROM ({aged}) r WHERE age <= {_QUANTILE_ROWS}"
-    place = "ROW_NUMBER() OVER (PARTITION BY g ORDER BY v) AS i, COUNT(*) OVER (PARTITION BY g) AS n"
+    # Decile k is the least value whose rank i among the segment's n values has i ÷ n ≥ k ÷ 10.
+    rank = "ROW_NUMBER() OVER (PARTITION BY g ORDER BY v) AS i, COUNT(*) OVER (PARTITION BY g) AS n"
     deciles = ", ".join(f"MIN(CASE WHEN i * {_QUANTILES} >= n * {k} THEN v END)" for k in range(1, _QUANTILES))
-    sql = f"SELECT g, COUNT(DISTINCT v), {deciles} FROM (SELECT g, v, {place} FROM ({newest}) r) r GROUP BY g"
-    found = table.database.rows(sql, column.key)
-    return {number: sorted(set(edges)) if distinct > _FEW_VALUES else [] for number, distinct, *edges in found}
+    sql = f"SELECT g, COUNT(DISTINCT v), {deciles} FROM (SELECT g, v, {rank} FROM ({newest}) r) r GROUP BY g"
+    return {
+        number: sorted(set(edges)) if distinct > _FEW_VALUES else []
+        for number, distinct, *edges in table.database.rows(sql, column.key)
+    }
 
 
-def _feature(reader: Reader, name: str, start: int, stop: int) -> Dimension:
-    """A feature's values, or for numbers their deciles within each segment.
+def above_median(reader: Reader, start: int, stop: int) -> Dimension | None:
+    """Returns a dimension that is "1" for a score above its segment's median, "0" for any other, and "" for none.
 
-    Deciles are those of the baseline, so that they stay put while the population moves. A segment that has no
-    numbers there takes those of the range.
+    The medians are those of the range, and are worked out in the database. Returns None if there are no scores.
     """
-    schema, baseline, options = reader.schema, reader.model.baseline, reader.model.features[name]
-    table, dialect, column = schema.predictions, schema.dialect, schema.features[name]
-    if options.bins or options.categorical or not column.type.numeric or schema.time is None:
-        return grouping(table, column, options, MAX_FEATURE_VALUES)
-    current = Selection(schema, schema.time, start, stop)
-    segment, numbers = segment_number(current)
-    deciles = _deciles(replace(current, start=baseline.since, stop=baseline.until), column, segment) if baseline else {}
-    if not deciles.keys() >= set(numbers):
-        deciles = _deciles(current, column, segment) | deciles
-    cases = []
-    for number in numbers:
-        if tests := [f"<= {comparable(dialect, column, edge)}" for edge in deciles.get(number, ())]:
-            cases.append(f"WHEN {number} THEN {binned(table, column, tests, str).sql}")
-        else:
-            cases.append(f"WHEN {number} THEN {dialect.number(column.sql, column.type)}")
-    return replace(as_stored(table, column, MAX_FEATURE_VALUES), sql=f"CASE {segment} {' '.join(cases)} END")
-
-
-def _query_features(
-    reader: Reader, attributes: Sequence[str], edges: Sequence[int], progress: Progress | None = None
-) -> tuple[CountsByAggregation, CountsByAggregation, frozenset[Aggregation]]:
-    """Features between the edges (bucket i starts at edge i), the baseline, and the tallies with too many values."""
-    baseline = reader.model.baseline
-    current: list[CountResult] = []
-    earlier: list[CountResult] = []
-    for name in reader.model.features:
-        feature = _feature(reader, name, edges[0], edges[-1])
-        alone = Aggregation(AggregationKind.FEATURE, "", name)
-        aggregations = [alone, *(Aggregation(AggregationKind.FEATURE, attribute, name) for attribute in attributes)]
-        current.append(reader.count(aggregations, edges[0], edges[-1], edges[1:-1], feature=feature, progress=progress))
-        if baseline:
-            earlier.append(
-                reader.count([alone], baseline.since, baseline.until, (), feature=feature, progress=progress)
-            )
-    if baseline and attributes:
-        aggregations = [
-            Aggregation(AggregationKind.FEATURE),
-            *(Aggregation(AggregationKind.FEATURE, attribute) for attribute in attributes),
-        ]
-        earlier.append(reader.count(aggregations, baseline.since, baseline.until, (), progress=progress))
-    now, then = (
-        {key: bucket_counts for part in side for key, bucket_counts in part.by_aggregation.items()}
-        for side in (current, earlier)
-    )
-    return now, then, frozenset[Aggregation]().union(*(part.too_many_values for part in (*current, *earlier)))
+    schema = reader.schema
+    if schema.score is None or schema.time is None:
+        return None
+    dialect = schema.dialect
+    selection = Selection(schema, schema.time, start, stop)
+    score = dialect.number(schema.score.sql, schema.score.type)
+    segment, _ = segment_number(selection)
+    steps = WithClause()
+    rows = steps.statement(selection.select_predictions(steps, {"x": score, "g": segment}, outcomes=False))
+    medians = reader.database.rows(_lower_medians(schema, rows), schema.score.key)
+    if not medians:
+        return None
+    cases = "".join(f" WHEN {number} THEN {dialect.literal(float(median))}" for number, median in medians)
+    sql = f"CASE WHEN {score} > CASE {segment}{cases} END THEN 1 WHEN {score} IS NOT NULL THEN 0 END"
+    return Dimension(schema.score.key, sql, normalise)
 
 
 def _lower_medians(schema: SourceSchema, rows: str) -> str:
-    """A score is above the median exactly when it is above the lower of the two middle scores."""
+    """Returns a SELECT of each segment with the lower weighted median of its scores `x`.
+
+    That is enough, since a score is above the median exactly when it is above the lower of the two middle scores.
+    """
     scored = f"({rows}) r WHERE x IS NOT NULL"
     if schema.dialect.has_percentile and schema.weight is None:
         return f"SELECT g, PERCENTILE_DISC(0.5) WITHIN GROUP (ORDER BY x) FROM {scored} GROUP BY g"
@@ -126,23 +164,3 @@ def _lower_medians(schema: SourceSchema, rows: str) -> str:
         f" SUM(w) OVER (PARTITION BY g) AS total FROM {scored}"
     )
     return f"SELECT g, MIN(x) FROM ({running}) r WHERE 2 * below >= total GROUP BY g"
-
-
-def above_median(reader: Reader, start: int, stop: int) -> Dimension | None:
-    """A dimension that is "1" above the median, "0" at or below it, and "" without a score."""
-    schema = reader.schema
-    if schema.score is None or schema.time is None:
-        return None
-    dialect, selection = schema.dialect, Selection(schema, schema.time, start, stop)
-    score = dialect.number(schema.score.sql, schema.score.type)
-    segment, _ = segment_number(selection)
-    rows = selection.rows({"x": score, "g": segment}, outcomes=False)
-    medians = reader.database.rows(_lower_medians(schema, rows), schema.score.key)
-    if not medians:
-        return None
-    median = f"CASE {segment}" + "".join(f" WHEN {g} THEN {dialect.literal(float(x))}" for g, x in medians) + " END"
-    return Dimension(
-        schema.score.key,
-        f"CASE WHEN {score} > {median} THEN 1 WHEN {score} IS NOT NULL THEN 0 END",
-        normalise,
-    )

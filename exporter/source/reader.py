@@ -1,9 +1,4 @@
-"""Counts one model's predictions, in slices that keep within the statement timeout.
-
-Runs a counting statement in the cheapest form whose answer can be shown to be right.
-
-One count between given times, for the commands that keep no counts.
-"""
+"""Counts one model's predictions in the database, in slices of time that each keep within the statement timeout."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -19,44 +14,48 @@ from exporter.source.connection import Database, Row, Session
 from exporter.source.dialects.base import ColumnType
 from exporter.source.query.collecting import Collector
 from exporter.source.query.counting import CountingStatement
-from exporter.source.query.selection import AsOf, IdRange, Repeats, Selection
+from exporter.source.query.selection import AsOf, IdRange, OutcomeRepeats, Selection
 from exporter.source.query.validation import with_too_many_values
 from exporter.source.schema.expressions import UNSEEN, Dimension
 from exporter.source.schema.source_schema import SourceSchema
-from exporter.source.schema.times import TimeColumn, ladder
+from exporter.source.schema.times import TimeColumn, edges_reached
 
-Progress = Callable[[float], None]  # called with the share done, between statements; it may raise to stop
+Progress = Callable[[float], None]  # called with the share done, between statements; it may raise to stop the count
 
-_FIRST_SLICE = 1 / 32  # of the range, until the source's speed is known
-_MAX_LADDER = 1024  # buckets in one statement, on an engine without `epoch`
-_MAX_TIMEOUTS = 4  # in a row
-
-_MAX_RETRIES = 3  # in new spellings, for one statement
+_FIRST_SLICE = 1 / 32  # the share of the range that a slice covers until the source's speed is known
+_MAX_GROWTH = 32  # how many times longer a slice may be than the one before
+_MAX_COMPARED_BUCKETS = 1024  # in one statement, on an engine that finds buckets by comparison for want of `epoch`
+_MAX_TIMEOUTS = 4  # how many slices in a row may time out
+_MAX_RETRIES = 3  # how often one statement is run again after learning new spellings
 
 
 class Reader:
+    """A reader counts the predictions of one model. Between counts it remembers their schema and the source's speed."""
+
     def __init__(self, database: Database, name: str, model: Model, *, cautious: bool = True) -> None:
-        """`cautious` starts with a small slice. Otherwise the first statement tries the whole range."""
+        """A `cautious` reader starts with a small slice. Otherwise its first statement tries the whole range."""
         self.database = database
         self.name = name
         self.model = model
         self._schema: SourceSchema | None = None
         self._query_runner = QueryRunner()
-        self._usual: CountingStatement | None = None
-        self._slice: float | None = None if cautious else float("inf")  # seconds of predictions
+        self._last_statement: CountingStatement | None = None
+        self._slice_length: float | None = None if cautious else float("inf")  # in seconds of predictions
 
     @property
     def schema(self) -> SourceSchema:
+        """The source schema, which is resolved when it is first asked for."""
         if self._schema is None:
             self._schema = SourceSchema(self.database, self.name, self.model)
         return self._schema
 
     def forget(self) -> None:
-        """Look at the columns afresh next time."""
+        """Drops the source schema, so that the columns are looked at afresh next time."""
         self._schema = None
 
     @property
     def width(self) -> int:
+        """The width of the model's buckets in seconds, which is whole days if its times are dates."""
         dates = bool(self.schema.time and self.schema.time.dates)
         width = self.model.bucket_width(dates=dates)
         if dates and (width % DAY or self.model.windows[0].seconds < width):
@@ -83,24 +82,32 @@ class Reader:
         feature: Dimension | None = None,
         progress: Progress | None = None,
     ) -> CountResult:
-        """The predictions from `start` up to `stop`, in buckets of `cut` seconds, the latest slice first.
+        """Counts the predictions from `start` up to `stop` by bucket, the latest slice first.
 
-        Where `cut` is a list of times, a prediction's bucket is the number of them that it has reached. The number
-        of `splits` that it has reached is added to its bucket, so that a bucket which one falls in is counted as two.
+        `cut` is the width of a bucket in seconds, or else a list of times, in which case a prediction's bucket is the
+        number of them that it has reached. The number of `splits` that it has reached is added to its bucket, so that
+        a bucket in which a split falls is counted as two.
+
+        `as_of` limits the outcomes that count. With `changed`, only the predictions with an outcome that was inserted
+        in that range are counted. `feature` is the dimension that aggregations of a feature group by.
         """
         collector = Collector()
         column = self.schema.time
         if column is None:
             return collector.result()
-        size = float("inf") if changed else self._slice or (stop - start) * _FIRST_SLICE
-        end, timeouts = stop, 0
+        usual_length = self._slice_length or (stop - start) * _FIRST_SLICE
+        length = float("inf") if changed else usual_length
+        end = stop  # all from here on has been counted
+        timeouts = 0
         while end > start:
             if isinstance(cut, int) and not self.database.dialect.has_epoch:
-                size = min(size, cut * _MAX_LADDER)
-            begin = start if size >= end - start else end - max(1, int(size))
-            statement = self._statement([t for t in aggregations if t not in collector.too_many_values], feature)
-            newest = collector.newest is None or column.iso_text  # the newest of text shows any that is no time
-            selection = Selection(self.schema, column, begin, end, as_of, changed, newest=newest)
+                length = min(length, cut * _MAX_COMPARED_BUCKETS)
+            begin = start if length >= end - start else end - max(1, int(length))
+            remaining = [aggregation for aggregation in aggregations if aggregation not in collector.too_many_values]
+            statement = self._statement(remaining, feature)
+            # Text is asked for its newest time in every slice, since that shows any text that is no time.
+            finds_newest = collector.newest is None or column.iso_text
+            selection = Selection(self.schema, column, begin, end, as_of, changed, finds_newest=finds_newest)
             began = time.monotonic()
             try:
                 fetched = self._count_slice(collector, statement, selection, cut, splits)
@@ -110,14 +117,15 @@ class Reader:
                 timeouts += 1
                 if timeouts == _MAX_TIMEOUTS or end - begin == 1:
                     raise
-                size = (end - begin) / 8
+                length = (end - begin) / 8
             else:
-                size, timeouts = self._next_size(size, end - begin, time.monotonic() - began, fetched), 0
+                length = self._next_length(length, end - begin, time.monotonic() - began, fetched)
+                timeouts = 0
                 end = begin
                 if end > start:
-                    collector.too_many_values |= with_too_many_values(self.schema, collector.drafts)
+                    collector.too_many_values |= with_too_many_values(self.schema, collector.pending)
             if not changed:
-                self._slice = size
+                self._slice_length = length
             if progress:
                 progress((stop - end) / (stop - start))
             if collector.too_many_values.issuperset(aggregations):
@@ -125,24 +133,13 @@ class Reader:
         return collector.result()
 
     def _statement(self, aggregations: list[Aggregation], feature: Dimension | None) -> CountingStatement:
+        """Returns the statement for some aggregations. The last one is reused if it fits, as it caches its keys."""
         if feature:
             return CountingStatement(self.schema, aggregations, feature)
-        if not (self._usual and self._usual.schema is self.schema and self._usual.aggregations == aggregations):
-            self._usual = CountingStatement(self.schema, aggregations)
-        return self._usual
-
-    def _next_size(self, size: float, covered: int, seconds: float, fetched: int) -> float:
-        """The slice that should take the dialect's target time.
-
-        A slice that is past the target yet far from the timeout still grows: where every statement scans the
-        whole table, small slices only multiply the work.
-        """
-        dialect, safe = self.database.dialect, self.database.timeout / 4
-        growth = min(dialect.slice_seconds, safe) / max(seconds, 1e-3)
-        if growth < 1 and seconds < safe / 2:
-            growth = 1.5
-        growth = min(growth, 32, dialect.slice_rows / max(fetched, 1))
-        return max(size, covered * growth) if covered < size and growth >= 1 else covered * growth
+        statement = self._last_statement
+        if statement is None or statement.schema is not self.schema or statement.aggregations != aggregations:
+            statement = self._last_statement = CountingStatement(self.schema, aggregations)
+        return statement
 
     def _count_slice(
         self,
@@ -152,138 +149,172 @@ class Reader:
         cut: int | Sequence[int],
         splits: Sequence[int],
     ) -> int:
+        """Counts one slice into the collector, and returns the number of rows that were fetched."""
         bucket, buckets = _bucketing(selection.time, selection.start, selection.stop, cut)
         if splits:
-            reached, _ = _bucketing(selection.time, selection.start, selection.stop, splits)
-            bucket, buckets = f"{bucket} + {reached}", range(buckets.start, buckets.stop + len(splits))
+            splits_reached, _ = _bucketing(selection.time, selection.start, selection.stop, splits)
+            bucket = f"{bucket} + {splits_reached}"
+            buckets = range(buckets.start, buckets.stop + len(splits))
         with self.database.session(self.schema.key) as session:
             rows = self._query_runner.rows(session, statement, selection, bucket)
         collector.add(statement, selection, rows, buckets)
         return len(rows)
 
+    def _next_length(self, length: float, covered: int, seconds_taken: float, fetched: int) -> float:
+        """Returns the length of slice that should take the dialect's target time.
+
+        The last slice was allowed `length`, and `covered` less than that if it reached the start of the range. A slice
+        that is past the target yet far from the timeout still grows: where every statement scans the whole table,
+        small slices only multiply the work.
+        """
+        dialect = self.database.dialect
+        safe_seconds = self.database.timeout / 4
+        growth = min(dialect.slice_seconds, safe_seconds) / max(seconds_taken, 1e-3)
+        if growth < 1 and seconds_taken < safe_seconds / 2:
+            growth = 1.5
+        growth = min(growth, _MAX_GROWTH, dialect.slice_rows / max(fetched, 1))
+        if covered < length and growth >= 1:
+            return max(length, covered * growth)
+        return covered * growth
+
     def rows_by_bucket(self, start: int, stop: int, width: int) -> dict[int, int]:
-        """How many predictions each bucket holds. An index on the time is enough to answer."""
-        if (column := self.schema.time) is None:
+        """Returns how many predictions each bucket holds. An index on the time is enough to answer."""
+        column = self.schema.time
+        if column is None:
             return {}
-        rows = Selection(self.schema, column, start, stop).of(
-            self.schema.predictions, f"{column.position(start, stop)} AS t"
-        )
+        selection = Selection(self.schema, column, start, stop)
+        times = selection.select_from(self.schema.predictions, f"{selection.sortable_time} AS t")
         bucket, _ = _bucketing(column, start, stop, width)
-        sql = f"SELECT b, COUNT(*) FROM (SELECT {bucket} AS b FROM ({rows}) r) r GROUP BY b"
-        return {int(b): number for b, number in self.database.rows(sql, self.schema.key)}
+        sql = f"SELECT b, COUNT(*) FROM (SELECT {bucket} AS b FROM ({times}) r) r GROUP BY b"
+        return {int(number): rows for number, rows in self.database.rows(sql, self.schema.key)}
 
     def rows(self, start: int, stop: int) -> int:
-        """How many predictions there are, which is several times cheaper than to ask by bucket."""
-        if (column := self.schema.time) is None:
+        """Returns how many predictions there are, which is several times cheaper than to ask by bucket."""
+        column = self.schema.time
+        if column is None:
             return 0
-        sql = Selection(self.schema, column, start, stop).of(self.schema.predictions, "COUNT(*)")
+        sql = Selection(self.schema, column, start, stop).select_from(self.schema.predictions, "COUNT(*)")
         return int(self.database.rows(sql, self.schema.key)[0][0])
 
 
 def _bucketing(column: TimeColumn, start: int, stop: int, cut: int | Sequence[int]) -> tuple[str, range]:
-    """SQL for the bucket of `t`, and the buckets that there can be."""
+    """Returns SQL for the bucket of the time `t`, and the buckets that there can be."""
     if isinstance(cut, int):
         return column.bucket("t", start, stop, cut), range(start // cut, (stop - 1) // cut + 1)
-    return ladder("t", [column.literal(edge) for edge in cut], 0), range(len(cut) + 1)
-
-
-class TooManyValuesError(Exception):
-    """The statement must be asked again without these tallies."""
-
-    def __init__(self, aggregations: set[Aggregation]) -> None:
-        self.aggregations = aggregations
-
-
-def with_bounds(session: Session, selection: Selection) -> Selection:
-    """With its size and the range of its ids, where the engine holds those still for the session."""
-    schema = selection.schema
-    if not (schema.id and schema.outcome_id and schema.dialect.snapshots) or selection.changed:
-        return selection
-    if schema.outcomes:  # the next statement reads them, under the snapshot that this one takes
-        session.lock([table.select("1", "1 = 0") for table in (schema.predictions, schema.outcomes)])
-    ends = f", MIN({schema.id.sql}), MAX({schema.id.sql})" if schema.id.type is ColumnType.INTEGER else ""
-    [(size, *ids)] = session.rows(selection.of(schema.predictions, f"COUNT(*){ends}"))
-    if not ids or not all(isinstance(end, int) for end in ids):
-        return replace(selection, size=size)
-    return replace(selection, size=size, ids=IdRange(ids[0], ids[1], dense=ids[1] - ids[0] < 3 * size + 1000))
-
-
-class QueryRunner:
-    """Remembers how untidy a model's outcomes have been, so that a cheaper form fails only once."""
-
-    def __init__(self) -> None:
-        self._repeats = Repeats.NONE
-
-    def rows(self, session: Session, statement: CountingStatement, selection: Selection, bucket: str) -> list[Row]:
-        schema, retries = selection.schema, 0
-        if statement.outcomes:
-            selection = with_bounds(session, selection)
-        if selection.size == 0:
-            return []
-        cheapest = Repeats.NONE if selection.size and schema.dialect.joins_without_index else Repeats.AGREEING
-        while True:
-            selection = replace(selection, repeats=max(self._repeats, cheapest))
-            session.prefer_hashing(on=selection.repeats is not Repeats.CORRECTED)
-            rows = session.rows(statement.sql(selection, bucket))
-            if rows and (too_many_values := statement.too_many_values(rows[0])):
-                raise TooManyValuesError(too_many_values)
-            if not rows or rows[0][statement.places.bucket] is None:
-                return []
-            unseen_values = statement.unseen_values(rows)
-            if selection.size not in (None, statement.total(rows)):
-                if selection.repeats is Repeats.NONE:
-                    self._repeats = Repeats.AGREEING
-                else:
-                    selection = replace(selection, ids=None, size=None)  # a file has changed since it was bounded
-            elif retries < _MAX_RETRIES and _learn(session, selection, unseen_values):
-                retries += 1
-            elif (
-                selection.repeats is Repeats.AGREEING
-                and schema.inserted_at
-                and unseen_values & {("y", CONFLICT), ("y", UNSEEN)}
-            ):
-                self._repeats = Repeats.CORRECTED
-            else:
-                return rows
-
-
-def _learn(session: Session, selection: Selection, unseen_values: set[tuple[str, int]]) -> bool:
-    """Look at the spellings that a statement did not know. Returns whether any was learned."""
-    schema = selection.schema
-    coders = {"p": schema.prediction, "y": schema.label, "decision": schema.decision}
-    unseen = [coders[name] for name, code in unseen_values if code == UNSEEN]
-    learned = False
-    for table, words in schema.vocabularies():
-        if words in unseen:
-            coded = selection.of(table, f"{words.stored} AS v, {words.sql} AS code")
-            found = session.rows(schema.commonest(f"({coded}) r WHERE code = {UNSEEN}"))
-            learned |= words.learn(row[0] for row in found)
-    return learned
+    return edges_reached("t", [column.literal(edge) for edge in cut], 0), range(len(cut) + 1)
 
 
 def count_between(
     reader: Reader, aggregations: Sequence[Aggregation], edges: Sequence[int], progress: Progress | None = None
 ) -> Counts:
-    """Bucket i holds the predictions from edge i up to the next."""
+    """Returns counts in which bucket i holds the predictions from edge i up to the next.
+
+    It serves the commands that count once and keep no count cache.
+    """
     counted = reader.count(aggregations, edges[0], edges[-1], edges[1:-1], progress=progress)
-    return Counts(0, counted.by_aggregation).without(
-        counted.too_many_values | with_too_many_values(reader.schema, counted.by_aggregation)
-    )
+    too_many_values = counted.too_many_values | with_too_many_values(reader.schema, counted.by_aggregation)
+    return Counts(0, counted.by_aggregation).without(too_many_values)
 
 
 def count_between_and_by_bucket(
     reader: Reader, aggregations: Sequence[Aggregation], edges: Sequence[int], progress: Progress | None = None
 ) -> tuple[Counts, Counts]:
-    """What `count_between` gives, and from the same reading of the rows, their counts in the model's own buckets."""
+    """Returns what `count_between` does, and from the same pass over the rows, counts in the model's own buckets."""
     width, splits = reader.width, edges[1:-1]
     counted = reader.count(aggregations, edges[0], edges[-1], width, splits=splits, progress=progress)
-    firsts = np.array([split // width + number for number, split in enumerate(splits, 1)])
+    # Each counted bucket is the model's own plus the number of splits reached. These are the first after each split.
+    first_buckets = np.array([split // width + reached for reached, split in enumerate(splits, 1)])
     between, by_bucket = {}, {}
-    for key, bucket_counts in counted.by_aggregation.items():
-        reached = firsts.searchsorted(bucket_counts.bucket, side="right")
-        between[key], by_bucket[key] = (
-            replace(bucket_counts, bucket=reached),
-            replace(bucket_counts, bucket=bucket_counts.bucket - reached),
-        )
+    for key, counts in counted.by_aggregation.items():
+        splits_reached = first_buckets.searchsorted(counts.bucket, side="right")
+        between[key] = replace(counts, bucket=splits_reached)
+        by_bucket[key] = replace(counts, bucket=counts.bucket - splits_reached)
     too_many_values = counted.too_many_values | with_too_many_values(reader.schema, counted.by_aggregation)
     return Counts(0, between).without(too_many_values), Counts(width, by_bucket).without(too_many_values)
+
+
+class TooManyValuesError(Exception):
+    """A statement fetched no cells, and must be run again without these aggregations."""
+
+    def __init__(self, aggregations: set[Aggregation]) -> None:
+        self.aggregations = aggregations
+
+
+class QueryRunner:
+    """Runs a counting statement in the cheapest form whose answer can be shown to be right.
+
+    It remembers how a model's outcomes have repeated, so that a cheaper form fails only once.
+    """
+
+    def __init__(self) -> None:
+        self._repeats = OutcomeRepeats.NONE
+
+    def rows(self, session: Session, statement: CountingStatement, selection: Selection, bucket: str) -> list[Row]:
+        """Returns the rows of the statement, which is run again for as long as they show a need for it."""
+        schema = selection.schema
+        if statement.reads_outcomes:
+            selection = with_size_and_ids(session, selection)
+        if selection.size == 0:
+            return []
+        # A plain join counts a prediction once for each of its outcome rows, which only a known size can show.
+        can_join_plainly = selection.size and schema.dialect.joins_without_index
+        cheapest = OutcomeRepeats.NONE if can_join_plainly else OutcomeRepeats.AGREEING
+        retries = 0
+        while True:
+            selection = replace(selection, repeats=max(self._repeats, cheapest))
+            session.prefer_hashing(on=selection.repeats is not OutcomeRepeats.CORRECTED)
+            rows = session.rows(statement.sql(selection, bucket))
+            if not rows:
+                return []
+            if too_many_values := statement.too_many_values(rows[0]):
+                raise TooManyValuesError(too_many_values)
+            if rows[0][statement.positions.bucket] is None:
+                return []
+
+            unresolved = statement.unresolved_codes(rows)
+            outcomes_may_disagree = ("y", CONFLICT) in unresolved or ("y", UNSEEN) in unresolved
+            if selection.size not in (None, statement.rows_counted(rows)):
+                if selection.repeats is OutcomeRepeats.NONE:
+                    self._repeats = OutcomeRepeats.AGREEING
+                else:
+                    selection = replace(selection, ids=None, size=None)  # a file has changed since it was measured
+            elif retries < _MAX_RETRIES and _learn_spellings(session, selection, unresolved):
+                retries += 1
+            elif outcomes_may_disagree and schema.inserted_at and selection.repeats is OutcomeRepeats.AGREEING:
+                self._repeats = OutcomeRepeats.CORRECTED
+            else:
+                return rows
+
+
+def _learn_spellings(session: Session, selection: Selection, unresolved: set[tuple[str, int]]) -> bool:
+    """Fetches the spellings that a statement did not know, and returns whether any was learned."""
+    schema = selection.schema
+    coded_columns = {"p": schema.prediction, "y": schema.label, "decision": schema.decision}
+    with_unseen = [coded_columns[name] for name, code in unresolved if code == UNSEEN]
+    learned = False
+    for table, coded in schema.spelled_columns():
+        if coded in with_unseen:
+            values = selection.select_from(table, f"{coded.stored} AS v, {coded.sql} AS code")
+            spellings = session.rows(schema.commonest(f"({values}) r WHERE code = {UNSEEN}"))
+            learned |= coded.learn(row[0] for row in spellings)
+    return learned
+
+
+def with_size_and_ids(session: Session, selection: Selection) -> Selection:
+    """Returns a selection with its size and the range of its ids, which make the join to its outcomes cheaper.
+
+    It is returned as it is if it has no such join, or if the engine does not hold the rows still for the session.
+    """
+    schema = selection.schema
+    if not (schema.id and schema.outcome_id and schema.dialect.has_snapshots) or selection.changed:
+        return selection
+    if schema.outcomes:  # the next statement reads them, under the snapshot that this one takes
+        session.lock([table.select("1", "1 = 0") for table in (schema.predictions, schema.outcomes)])
+    columns = "COUNT(*)"
+    if schema.id.type is ColumnType.INTEGER:
+        columns += f", MIN({schema.id.sql}), MAX({schema.id.sql})"
+    [(size, *ends)] = session.rows(selection.select_from(schema.predictions, columns))
+    if not ends or not all(isinstance(end, int) for end in ends):
+        return replace(selection, size=size)
+    low, high = ends
+    return replace(selection, size=size, ids=IdRange(low, high, dense=high - low < 3 * size + 1000))

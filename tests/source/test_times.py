@@ -13,7 +13,7 @@ from exporter.analysis.audit import Period
 from exporter.core.counts import TOTAL, rows_by_bucket
 from exporter.core.errors import ConfigError, ExporterError
 from exporter.refresh.refresher import Refresher
-from exporter.source.dialects import ADAPTERS
+from exporter.source.dialects.base import Dialect
 from exporter.source.reader import Reader
 from tests.stores import DAY, HOUR, NOW, Raw, at
 
@@ -29,6 +29,7 @@ def iso(seconds, zone=UTC, sep="T"):
 
 
 def zoned(engine):
+    """Returns the engine's type for a timestamp with a zone, and how an instant is stored in it."""
     if engine == "mariadb":
         return "TIMESTAMP(6) NULL", lambda s: Raw(f"FROM_UNIXTIME({s})")
     if engine == "trino":
@@ -37,7 +38,7 @@ def zoned(engine):
 
 
 def forms(engine):
-    """By name: the column's type, how an instant is stored, and the zone to configure."""
+    """Returns each form of time by name: the column's type, how an instant is stored, and the zone to configure."""
     west = timezone(timedelta(hours=-11))
     return {
         "zoned": (*zoned(engine), "Asia/Tokyo"),
@@ -148,8 +149,8 @@ def test_seconds_mixed_with_milliseconds_are_refused(sqlite):
 
 
 @pytest.mark.parametrize("store", ["postgres"], indirect=True)
-def test_an_engine_without_an_adapter_gets_the_same_buckets_from_portable_sql(store, monkeypatch):
-    monkeypatch.delitem(ADAPTERS, "postgresql")
+def test_an_engine_without_a_dialect_gets_the_same_buckets_from_portable_sql(store, monkeypatch):
+    monkeypatch.setattr("exporter.source.connection.dialect_of", lambda _: Dialect)
     rows = [("a", 1, at(s), round(s * 1000)) for s in INSTANTS]
     store.create("predictions", {"g": "text", "pred": "int", "ts": "time", "millis": "int"}, rows)
     assert buckets(store, "ts") == buckets(store, "millis") == expected(INSTANTS)
@@ -183,7 +184,7 @@ NO_TIMES = [
 
 
 def texts(store, values):
-    """Between two sound times, by which the column is known to hold ISO text."""
+    """Stores the values as times, between two sound ones by which the column is known to hold ISO text."""
     rows = [("a", 1, text, number) for number, text in enumerate(values)]
     rows += [("a", 1, f"{year}-01-01 00:00:00", -1) for year in (2020, 2030)]
     store.create("predictions", {"g": "text", "pred": "int", "ts": "text", "n": "int"}, rows)
@@ -233,7 +234,7 @@ def test_sqlite_floors_every_time_to_its_second(sqlite):
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 def test_local_text_times_serve_a_refresh_across_a_change_of_the_clocks(store, monkeypatch):
-    """The deepest statement there is, which must fit SQLite's parser."""
+    """This is the most deeply nested statement there is, and it must fit SQLite's parser."""
     monkeypatch.setattr(Refresher, "_is_small", lambda *_: False)
     now = MARCH + 35 * DAY
     local = [iso(now + shift, BERLIN)[:19] for shift in (-10 * DAY, 60)]

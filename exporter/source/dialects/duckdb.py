@@ -1,4 +1,4 @@
-"""DuckDB: a database file, or Parquet, CSV and JSON files read in place."""
+"""The dialect of DuckDB, which reads a database file, or Parquet, CSV and JSON files in place."""
 
 import glob
 import re
@@ -11,8 +11,8 @@ from typing import Any
 from sqlalchemy import URL, NullPool
 
 from exporter.source.dialects.base import ColumnType, Dialect, QueryResult
-from exporter.source.urls import in_memory
 
+# The keys are patterns for the names of types.
 _TYPES = {
     "BOOLEAN": ColumnType.BOOLEAN,
     "U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER": ColumnType.INTEGER,
@@ -23,25 +23,39 @@ _TYPES = {
     "TIMESTAMP(_.*)?": ColumnType.LOCAL,
     "DATE": ColumnType.DATE,
 }
-_FILE = re.compile(r".*\.(parquet|csv|tsv|json|jsonl|ndjson)(\.gz|\.zst)?", re.IGNORECASE)
+_DATA_FILE = re.compile(r".*\.(parquet|csv|tsv|json|jsonl|ndjson)(\.gz|\.zst)?", re.IGNORECASE)
 
 
 class DuckDB(Dialect):
-    snapshots = has_epoch = has_percentile = reuses_steps = joins_without_index = True
+    """DuckDB runs in this process and has no statement timeout, so a timer interrupts it."""
+
+    name = "duckdb"
+    extra = "duckdb"
+    example_url = "duckdb:// for Parquet and CSV files"
+    stored_in_file = True
+
+    has_snapshots = True
+    has_epoch = True
+    has_percentile = True
+    joins_without_index = True
+    reuses_ctes = True
+
     slice_rows = 250_000  # each slice may read a whole file again
-    once = "MATERIALIZED"
-    double_type, text_type = "DOUBLE", "VARCHAR"
+
+    materialized = "MATERIALIZED"
+    double_type = "DOUBLE"
+    text_type = "VARCHAR"
 
     def engine_options(self, url: URL) -> dict[str, Any]:
         # A file allows readers or one writer, so no connection is kept between sessions.
         options = {"url": url, "poolclass": NullPool, "pool_reset_on_return": None}
-        if in_memory(url):
+        if self.in_memory(url):
             return options | {"url": url.set(database=":memory:")}
         return options | {"connect_args": {"read_only": True}}
 
     @contextmanager
     def transaction(self, connection: Any) -> Iterator[None]:
-        folder = self.string(str(self.folder))
+        folder = self.string_literal(str(self.folder))
         connection.execute(
             f"SET TimeZone = 'UTC'; SET file_search_path = {folder}; SET enable_progress_bar = false;"
             " BEGIN TRANSACTION READ ONLY"
@@ -50,7 +64,7 @@ class DuckDB(Dialect):
         connection.execute("ROLLBACK")
 
     def execute(self, connection: Any, sql: str) -> QueryResult:
-        import duckdb  # an extra
+        import duckdb  # not at the top, since it is an extra that may not be installed
 
         if len(connection.extract_statements(sql)) != 1:
             raise duckdb.InvalidInputException("holds several statements, and a source runs one SELECT, read-only")
@@ -66,29 +80,41 @@ class DuckDB(Dialect):
     def timed_out(self, error: Exception) -> bool:
         return type(error).__name__ == "InterruptException"
 
-    def explain(self, error: Exception) -> str:
+    def error_message(self, error: Exception) -> str:
         return str(error).split("\n\nLINE")[0].split("\nOriginal Line")[0]
 
+    def missing_table_hint(self, table: str) -> str:
+        pattern = f"{table}/**/*.parquet"
+        return f'for a folder of files, write a pattern such as "{pattern}"' if self.file_relation(pattern) else ""
+
+    def missing_column_hint(self, table: str) -> str:
+        # A Parquet file states its columns, but those of a text file are guessed.
+        if self.file_relation(table) and ".parquet" not in table.lower():
+            return "if the file's layout was misread, give it in a query with read_csv"
+        return ""
+
     def type_of(self, description: Sequence[Any]) -> ColumnType:
-        return next(
-            (kind for name, kind in _TYPES.items() if re.fullmatch(name, str(description[1]))), ColumnType.OTHER
-        )
+        for pattern, column_type in _TYPES.items():
+            if re.fullmatch(pattern, str(description[1])):
+                return column_type
+        return ColumnType.OTHER
 
-    def file(self, name: str) -> str | None:
-        if not _FILE.fullmatch(name):
+    def file_relation(self, table: str) -> str | None:
+        if not _DATA_FILE.fullmatch(table):
             return None
-        # file_search_path comes second to the working directory.
-        elsewhere = "://" in name or name.startswith("~")
-        return self.string(name if elsewhere else str(Path(glob.escape(str(self.folder)), name)))
+        if "://" in table or table.startswith("~"):
+            return self.string_literal(table)
+        # The path is made absolute, because the working directory is searched before file_search_path.
+        return self.string_literal(str(Path(glob.escape(str(self.folder)), table)))
 
-    def string(self, text: str) -> str:
+    def string_literal(self, text: str) -> str:
         return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
-    def timestamp(self, text: str, *, zoned: bool) -> str:
+    def timestamp_literal(self, text: str, *, zoned: bool) -> str:
         return f"TIMESTAMPTZ '{text}+00'" if zoned else f"TIMESTAMP '{text}'"
 
-    def fold(self, sql: str) -> str:
-        return f"nfc_normalize({super().fold(sql)})"
+    def normalised(self, text: str) -> str:
+        return f"nfc_normalize({super().normalised(text)})"
 
     def parse_number(self, text: str) -> str:
         return self.finite(f"TRY_CAST({text} AS DOUBLE)")

@@ -1,13 +1,24 @@
-"""PostgreSQL, through psycopg 3."""
+"""The dialect of PostgreSQL, which is reached through psycopg 3."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import URL
+from sqlalchemy.engine.interfaces import ReflectedIndex
 
-from exporter.source.dialects.base import CONNECT_TIMEOUT, LOCK_TIMEOUT, NUMERAL, ColumnType, Dialect, QueryResult
+from exporter.source.dialects.base import (
+    CONNECT_TIMEOUT,
+    LOCK_TIMEOUT,
+    NUMERAL,
+    ColumnType,
+    Dialect,
+    FetchRows,
+    MissingIndex,
+    QueryResult,
+)
 
+# The keys are the OIDs of types.
 _TYPES = {
     16: ColumnType.BOOLEAN,
     **dict.fromkeys((20, 21, 23), ColumnType.INTEGER),
@@ -23,7 +34,7 @@ _TYPES = {
 # or a swap by renaming, that table holds only rows that are too new for the snapshot. The catalogue, read under the
 # same snapshot, shows it: the row that defines the locked table, its schema or its view is either absent, or has been
 # replaced by a transaction (xmax) that has since committed. An xmax has 32 bits, and txid_status takes 64.
-_RELOADED = """
+_RELOADED_TABLES = """
 SELECT DISTINCT l.relation::regclass::text
 FROM pg_catalog.pg_locks l
 LEFT JOIN LATERAL (
@@ -45,7 +56,7 @@ ORDER BY 1
 
 
 def connect_arguments(url: URL) -> dict[str, Any]:
-    """Settings that notice a dead server and work behind PgBouncer. The URL's own come first."""
+    """Returns connection settings that notice a dead server and work behind PgBouncer. The URL's own come first."""
     defaults = {
         "application_name": "fairness-exporter",
         "connect_timeout": CONNECT_TIMEOUT,
@@ -59,9 +70,24 @@ def connect_arguments(url: URL) -> dict[str, Any]:
 
 
 class PostgreSQL(Dialect):
-    snapshots = locks_tables = has_epoch = has_percentile = reuses_steps = joins_without_index = True
+    """Each session is one REPEATABLE READ, READ ONLY transaction, which carries its own settings."""
+
+    name = "postgresql"
+    other_spellings = ("postgres",)
+    driver = "postgresql+psycopg"
+    extra = "postgres"
+    example_url = "postgresql://user@host:5432/database"
+
+    has_snapshots = True
+    locks_tables = True
+    has_epoch = True
+    has_percentile = True
+    has_indexes = True
+    joins_without_index = True
+    reuses_ctes = True
+
     text_type = "text"
-    once = "MATERIALIZED"
+    materialized = "MATERIALIZED"
 
     def engine_options(self, url: URL) -> dict[str, Any]:
         return super().engine_options(url) | {
@@ -77,16 +103,16 @@ class PostgreSQL(Dialect):
             "lock_timeout": LOCK_TIMEOUT * 1000,
             "TimeZone": "UTC",
             "jit": "off",  # compiling takes longer than most of these statements
-            "parallel_tuple_cost": 0,  # it takes every bucket and code for distinct, and so sees no gain in workers
+            "parallel_tuple_cost": 0,  # the planner takes every bucket and code for distinct, so it would shun workers
             "work_mem": "8MB",  # a parallel hash takes six times this of a container's 64 MB of shared memory
         }
-        local = "".join(f"; SET LOCAL {name} = '{value}'" for name, value in settings.items())
-        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" + local)
+        set_local = "".join(f"; SET LOCAL {name} = '{value}'" for name, value in settings.items())
+        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" + set_local)
         yield
         connection.execute("ROLLBACK")
 
-    def reloaded(self, connection: Any) -> list[str]:
-        return [name for (name,) in connection.execute(_RELOADED)]
+    def reloaded_tables(self, connection: Any) -> list[str]:
+        return [name for (name,) in connection.execute(_RELOADED_TABLES)]
 
     def prefer_hashing(self, connection: Any, *, on: bool) -> None:
         connection.execute(f"SET LOCAL enable_sort = {not on}")
@@ -96,26 +122,38 @@ class PostgreSQL(Dialect):
         return QueryResult.of(connection.execute(sql, binary=True))
 
     def timed_out(self, error: Exception) -> bool:
-        """Also a standby that cancels a long read, for which a shorter statement is the cure too."""
+        # 40001 is from a standby that cancels a long read, for which a shorter statement is the cure too.
         return getattr(error, "sqlstate", None) in ("57014", "40001")
 
-    def explain(self, error: Exception) -> str:
+    def error_message(self, error: Exception) -> str:
         return getattr(getattr(error, "diag", None), "message_primary", None) or str(error)
 
     def type_of(self, description: Sequence[Any]) -> ColumnType:
         return _TYPES.get(description[1], ColumnType.OTHER)
 
-    def string(self, text: str) -> str:
+    def index_is_valid(self, index: ReflectedIndex) -> bool:
+        return not index.get("dialect_options", {}).get("postgresql_invalid")
+
+    def create_index(self, index: MissingIndex, fetch: FetchRows) -> str:
+        # Without CONCURRENTLY the build blocks the user's writes, but a partitioned table refuses it.
+        table = self.string_literal(index.table_sql)
+        partitioned = fetch(f"SELECT 1 FROM pg_partitioned_table WHERE partrelid = to_regclass({table})")
+        command = "CREATE INDEX" if partitioned else "CREATE INDEX CONCURRENTLY"
+        return f"{command} {self.identifier(index.name)} ON {index.table_sql} ({self.identifier(index.column)});"
+
+    def string_literal(self, text: str) -> str:
         return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
-    def timestamp(self, text: str, *, zoned: bool) -> str:
+    def timestamp_literal(self, text: str, *, zoned: bool) -> str:
         return f"TIMESTAMPTZ '{text}+00'" if zoned else f"TIMESTAMP '{text}'"
 
-    def exact(self, sql: str, kind: ColumnType) -> str:
-        return sql if kind.numeric or kind is ColumnType.BOOLEAN else f'({self.text(sql)} COLLATE "C")'
+    def exact(self, sql: str, column_type: ColumnType) -> str:
+        if column_type.numeric or column_type is ColumnType.BOOLEAN:
+            return sql
+        return f'({self.text(sql)} COLLATE "C")'
 
-    def fold(self, sql: str) -> str:
-        return f'LOWER(TRIM({sql}) COLLATE "default") COLLATE "C"'
+    def normalised(self, text: str) -> str:
+        return f'LOWER(TRIM({text}) COLLATE "default") COLLATE "C"'
 
     def parse_number(self, text: str) -> str:
         return f"CASE WHEN {self.matches(text, NUMERAL)} THEN CAST({text} AS float8) END"
@@ -127,11 +165,14 @@ class PostgreSQL(Dialect):
         return f"date_part('epoch', {timestamp})"  # EXTRACT gives a numeric, which is several times slower
 
     def parse_time(self, text: str) -> str:
-        """Its regular expressions cost ten casts, so the usual shapes are cast. Hour 25 in one of them is an error."""
+        """Casts text of the usual shapes, since a regular expression costs as much as ten casts.
+
+        Text that has such a shape but is no time, as with hour 25, is therefore an error and not NULL.
+        """
         rest = f"LTRIM(SUBSTR({text}, 20), '.0123456789Z+-:')"
         usual = f"{text} >= '1' AND {text} LIKE '____-__-_____:__:__%' AND {rest} = ''"
-        floored = self.epoch(f"CAST(REPLACE({text}, '.999', '.0') AS timestamptz)")  # it rounds to microseconds
+        floored = self.epoch(f"CAST(REPLACE({text}, '.999', '.0') AS timestamptz)")  # a cast rounds to microseconds
         return f"CASE WHEN {usual} THEN FLOOR({floored}) ELSE {super().parse_time(text)} END"
 
-    def fraction(self, text: str) -> str:
+    def parse_fraction(self, text: str) -> str:
         return f"CAST(substring({text} FROM '^[.][0-9]+') AS float8)"

@@ -1,4 +1,4 @@
-"""SQLite, whose columns may hold values of any type."""
+"""The dialect of SQLite, whose columns may hold values of any type."""
 
 import sqlite3
 import time
@@ -10,12 +10,30 @@ from typing import Any
 from sqlalchemy import URL, NullPool
 
 from exporter.core.values import normalise
-from exporter.source.dialects.base import LOCK_TIMEOUT, ColumnType, Dialect, QueryResult
+from exporter.source.dialects.base import LOCK_TIMEOUT, ColumnType, Dialect, FetchRows, MissingIndex, QueryResult
 
 
 class SQLite(Dialect):
-    snapshots = has_epoch = reuses_steps = untyped = True
+    """SQLite opens its file read-only, and a progress handler ends a statement that outlasts the timeout.
+
+    Two of its limits shape the statements of every engine (see `WithClause`): nested subqueries overflow its parser,
+    and it stores every common table expression that stands beside one that is read twice.
+    """
+
+    name = "sqlite"
+    other_spellings = ("sqlite3",)
+    driver = "sqlite"
+    example_url = "sqlite:///file.db"
+    stored_in_file = True
+
+    has_snapshots = True
+    has_epoch = True  # it has no timestamp types, so only `parse_time` is ever asked for
+    has_indexes = True
+    reuses_ctes = True
+    untyped = True
+
     slice_seconds = 1.0  # outside WAL mode, a reader blocks the user's writer
+
     text_type = "TEXT"
 
     def engine_options(self, url: URL) -> dict[str, Any]:
@@ -47,47 +65,56 @@ class SQLite(Dialect):
     def timed_out(self, error: Exception) -> bool:
         return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT
 
+    def type_of_sample(self, sample: str, fetch: FetchRows) -> ColumnType:
+        # Text sorts after numbers, so the greatest value shows any text in a column of both.
+        [(stored,)] = fetch(f"SELECT typeof(MAX(NULLIF(v, ''))) FROM {sample}")
+        return {"integer": ColumnType.INTEGER, "real": ColumnType.NUMBER}.get(stored, ColumnType.TEXT)
+
+    def create_index(self, index: MissingIndex, fetch: FetchRows) -> str:
+        # The table must be named without its schema.
+        return super().create_index(index._replace(table_sql=self.identifier(index.table)), fetch)
+
     def identifier(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"  # in double quotes, a column that is gone would be read as text
 
-    def string(self, text: str) -> str:
-        return f"CAST(X'{text.encode().hex()}' AS TEXT)" if "\0" in text else super().string(text)
+    def string_literal(self, text: str) -> str:
+        return f"CAST(X'{text.encode().hex()}' AS TEXT)" if "\0" in text else super().string_literal(text)
 
-    def first(self, rows: int) -> str:
+    def limit(self, rows: int) -> str:
         return f"LIMIT {rows}"
 
-    def exact(self, sql: str, kind: ColumnType) -> str:
+    def exact(self, sql: str, column_type: ColumnType) -> str:
         return f"({sql} COLLATE BINARY)"
 
-    def join_key(self, sql: str, kind: ColumnType) -> str:
-        return self.exact(sql, kind)
+    def join_key(self, sql: str, column_type: ColumnType) -> str:
+        return self.exact(sql, column_type)
 
-    def fold(self, sql: str) -> str:
-        return f"normalised(CAST({sql} AS BLOB))"  # as text, bytes that are not UTF-8 would be an error
+    def normalised(self, text: str) -> str:
+        return f"normalised(CAST({text} AS BLOB))"  # as text, bytes that are not UTF-8 would be an error
 
-    def number(self, sql: str, kind: ColumnType) -> str:
+    def number(self, sql: str, column_type: ColumnType) -> str:
         # Compared with a number, text becomes one only if all of it is a numeral.
         numeral = f"CAST({sql} AS REAL) = TRIM({sql})"
         return self.finite(f"CASE WHEN typeof({sql}) IN ('integer', 'real') OR {numeral} THEN CAST({sql} AS REAL) END")
 
     def parse_time(self, text: str) -> str:
-        # Its own parser is quick, but rounds .9995 up to the next second, and knows only Z and +01:00 as offsets.
-        bare = f"RTRIM({text})"
+        # SQLite's parser is quick, but rounds .9995 up to the next second, and knows only Z and +01:00 as offsets.
+        trimmed = f"RTRIM({text})"
         respelled = (
-            f"CASE WHEN {bare} GLOB '*:*[-+]??' THEN {bare} || ':00'"
-            f" WHEN {bare} GLOB '*:*[-+]????' THEN SUBSTR({bare}, -2, -99) || ':' || SUBSTR({bare}, -2)"
+            f"CASE WHEN {trimmed} GLOB '*:*[-+]??' THEN {trimmed} || ':00'"
+            f" WHEN {trimmed} GLOB '*:*[-+]????' THEN SUBSTR({trimmed}, -2, -99) || ':' || SUBSTR({trimmed}, -2)"
             f" ELSE REPLACE({text}, 'UTC', 'Z') END"
         )
         floored = f"CASE WHEN LENGTH({text}) < 24 THEN {text} ELSE REPLACE({text}, '.999', '.0') END"
         days = f"COALESCE(julianday({floored}), julianday(REPLACE(REPLACE({respelled}, ',', '.'), '.999', '.0')))"
-        # Half the work of strftime('%s'). 1970 is taken 0.4 ms early, which outweighs the error of the product.
+        # This is half the work of strftime('%s'). 1970 is taken 0.4 ms early, which outweighs the product's error.
         return f"CAST({days} * 86400 - 210866759999.9996 AS INTEGER)"
 
     def has_offset(self, text: str) -> str:
         return f"{text} GLOB '*:*[-+ZzU]*'"
 
-    def fraction(self, text: str) -> str:
+    def parse_fraction(self, text: str) -> str:
         return f"CAST({text} AS REAL)"
 
-    def quotient(self, dividend: str, divisor: int) -> str:
+    def floor_divide(self, dividend: str, divisor: int) -> str:
         return f"(CAST({dividend} AS INTEGER) / {divisor})"

@@ -1,1 +1,1 @@
-"""The SQL that selects and counts predictions, and the checks on what it returns."""
+"""Writes the SQL that selects and counts predictions, collects what it returns, and checks that against the config."""

@@ -1,4 +1,4 @@
-"""From the rows of counting statements to sheets."""
+"""Turns the rows that counting statements return into bucket counts."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -27,72 +27,86 @@ from exporter.source.query.selection import Selection
 
 @dataclass
 class PendingCounts:
-    """A sheet's cells so far, and which of them each key adds to."""
+    """The cells that one aggregation has so far in one segment, and the cell that each fetched key adds to."""
 
-    cells: dict[Cell, int] = field(default_factory=dict)
-    keys: list[int] = field(default_factory=list)
-    places: list[int] = field(default_factory=list)
+    cells: dict[Cell, int] = field(default_factory=dict)  # the index of each cell
+    key_numbers: list[int] = field(default_factory=list)
+    cell_indexes: list[int] = field(default_factory=list)  # one for each of `key_numbers`
 
 
 class Collector:
-    """Gathers the rows of one or more statements. Each key, a row's dimensions as stored, is read only once."""
+    """Gathers the rows of one or more counting statements into a `CountResult`.
+
+    A row's key is its dimensions as they are stored. The same key recurs in many buckets, so each is given a number and
+    decoded only once, and the rest of the work is done on arrays.
+    """
 
     def __init__(self) -> None:
         self.too_many_values: set[Aggregation] = set()
-        self.newest: float | None = None
-        self.drafts: dict[CountsKey, PendingCounts] = defaultdict(PendingCounts)
-        numbers = count()
-        self._keys: dict[tuple[Aggregation, ...], dict[Row, int]] = defaultdict(lambda: defaultdict(numbers.__next__))
-        self._parts: list[Entries] = []  # with keys in place of cells
-        self._ahead: set[int] = set()
+        self.newest: float | None = None  # the time of the latest prediction
+        self.pending: dict[CountsKey, PendingCounts] = defaultdict(PendingCounts)
+        # A key's meaning depends on its statement's aggregations. Looking up a new key gives it the next number.
+        next_number = count().__next__
+        self._key_numbers: dict[tuple[Aggregation, ...], dict[Row, int]] = defaultdict(lambda: defaultdict(next_number))
+        self._entries: list[Entries] = []  # one for each statement, with the numbers of keys in place of cells
+        self._buckets_ahead: set[int] = set()  # those with an outcome that is dated in the future
 
     def add(self, statement: CountingStatement, selection: Selection, rows: Sequence[Row], buckets: range) -> None:
+        """Takes in the rows that a statement returned for a selection, which spans `buckets`."""
         if not rows:
             return
-        at = statement.places
+        positions = statement.positions
 
-        def column(index: int) -> Floats:
-            return np.fromiter(map(itemgetter(index), rows), float, len(rows))
+        def column(position: int) -> Floats:
+            return np.fromiter(map(itemgetter(position), rows), float, len(rows))
 
         # A float's rounding may carry a time at the very edge of the range over it.
-        bucket = column(at.bucket).astype(np.int64).clip(buckets[0], buckets[-1])
-        self._ahead.update(bucket[column(at.ahead) > 0].tolist())
-        if selection.newest:
-            self.newest = max(self.newest or 0, selection.time.seconds(max(map(itemgetter(at.newest), rows))))
-        keys = self._keys[tuple(statement.aggregations)]
-        known, stored = len(keys), map(tuple, map(itemgetter(slice(at.key, None)), rows))
-        key = np.fromiter(map(keys.__getitem__, stored), np.int32, len(rows))
-        self._parts.append((bucket, key, np.column_stack([column(index) for index in at.measures])))
-        for new, number in islice(keys.items(), known, None):
-            for bucket_counts, cell in statement.keys.cells(new):
-                draft = self.drafts[bucket_counts]
-                draft.keys.append(number)
-                draft.places.append(draft.cells.setdefault(cell, len(draft.cells)))
+        bucket = column(positions.bucket).astype(np.int64).clip(buckets[0], buckets[-1])
+        self._buckets_ahead.update(bucket[column(positions.ahead) > 0].tolist())
+        if selection.finds_newest:
+            newest = selection.time.seconds(max(map(itemgetter(positions.newest), rows)))
+            self.newest = max(self.newest or 0, newest)
+
+        numbers = self._key_numbers[tuple(statement.aggregations)]
+        already_known = len(numbers)
+        keys = map(tuple, map(itemgetter(slice(positions.key, None)), rows))
+        key_number = np.fromiter(map(numbers.__getitem__, keys), np.int32, len(rows))
+        values = np.column_stack([column(position) for position in positions.measures])
+        self._entries.append((bucket, key_number, values))
+
+        for new_key, number in islice(numbers.items(), already_known, None):
+            for counts_key, cell in statement.grouping.cells_of(new_key):
+                pending = self.pending[counts_key]
+                pending.key_numbers.append(number)
+                pending.cell_indexes.append(pending.cells.setdefault(cell, len(pending.cells)))
 
     def result(self) -> CountResult:
+        """Returns all that was added, without the aggregations that have too many values."""
         by_aggregation: CountsByAggregation = {}
-        if self._parts:
-            buckets, keys, values = zip(*self._parts, strict=True)
-            self._parts = [(np.concatenate(buckets), np.concatenate(keys), np.concatenate(values))]
-            del buckets, keys, values
-            for aggregation in dict.fromkeys(
-                aggregation for aggregation, _ in self.drafts if aggregation not in self.too_many_values
-            ):
-                by_aggregation.update(self._by_aggregation(aggregation))
-        return CountResult(by_aggregation, frozenset(self.too_many_values), frozenset(self._ahead), self.newest)
+        if self._entries:
+            buckets, key_numbers, values = zip(*self._entries, strict=True)
+            self._entries = [(np.concatenate(buckets), np.concatenate(key_numbers), np.concatenate(values))]
+            del buckets, key_numbers, values  # frees the parts before the counts are built
+            for aggregation in dict.fromkeys(aggregation for aggregation, _ in self.pending):
+                if aggregation not in self.too_many_values:
+                    by_aggregation.update(self._counts_by_segment(aggregation))
+        return CountResult(by_aggregation, frozenset(self.too_many_values), frozenset(self._buckets_ahead), self.newest)
 
-    def _by_aggregation(self, aggregation: Aggregation) -> Iterator[tuple[CountsKey, BucketCounts]]:
-        [(bucket, key, values)] = self._parts
-        drafts = {
-            bucket_counts: draft for bucket_counts, draft in self.drafts.items() if bucket_counts[0] == aggregation
-        }
-        # Segments are few enough for 16 bits, which numpy sorts in linear time.
-        segment, cell = np.full(key.max() + 1, -1, np.int16), np.zeros(key.max() + 1, np.int32)
-        for number, draft in enumerate(drafts.values()):
-            segment[draft.keys], cell[draft.keys] = number, draft.places
-        order = segment[key].argsort(kind="stable")
-        edges = segment[key[order]].searchsorted(np.arange(len(drafts) + 1, dtype=np.int16))
-        for number, (bucket_counts, draft) in enumerate(drafts.items()):
-            own = order[edges[number] : edges[number + 1]]
-            entries = gather([(bucket[own], cell[key[own]], values[own])], len(draft.cells))
-            yield bucket_counts, pruned(list(draft.cells), *entries)
+    def _counts_by_segment(self, aggregation: Aggregation) -> Iterator[tuple[CountsKey, BucketCounts]]:
+        """Yields the bucket counts of one aggregation in each segment."""
+        [(bucket, key_number, values)] = self._entries  # each has one entry for each fetched row
+        segments = {counts_key: pending for counts_key, pending in self.pending.items() if counts_key[0] == aggregation}
+
+        # Segments are few enough for 16 bits, which NumPy sorts in linear time. A key of another aggregation keeps -1.
+        segment_of_key = np.full(key_number.max() + 1, -1, np.int16)
+        cell_of_key = np.zeros(key_number.max() + 1, np.int32)
+        for index, pending in enumerate(segments.values()):
+            segment_of_key[pending.key_numbers] = index
+            cell_of_key[pending.key_numbers] = pending.cell_indexes
+
+        by_segment = segment_of_key[key_number].argsort(kind="stable")
+        edges = segment_of_key[key_number[by_segment]].searchsorted(np.arange(len(segments) + 1, dtype=np.int16))
+        for index, (counts_key, pending) in enumerate(segments.items()):
+            rows = by_segment[edges[index] : edges[index + 1]]
+            entries = gather([(bucket[rows], cell_of_key[key_number[rows]], values[rows])], len(pending.cells))
+            yield counts_key, pruned(list(pending.cells), *entries)

@@ -1,8 +1,12 @@
-"""The columns that a statement groups by, and the cells that their values stand for.
+"""Writes the one statement that counts all of a model's aggregations, and says what its rows stand for.
 
-The one statement that counts every tally.
+Beside the short column names of `selection`, the statement uses these:
 
-Keeps the values of a column that has too many from being fetched.
+    b          the bucket
+    s          the index of a grouping set
+    x          the score, or the prediction of a regression
+    d0, d1...  the dimensions
+    m0, m1...  the measures
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,9 +24,7 @@ from exporter.source.query.validation import too_many_segments
 from exporter.source.schema.expressions import UNSEEN, Dimension, summable
 from exporter.source.schema.source_schema import SourceSchema
 
-_REMEMBERED = 100_000
-
-_SUMS = {
+_MEASURE_SQL = {
     Measure.ROWS: "COUNT(*)",
     Measure.WEIGHT: "SUM(w)",
     Measure.WEIGHT_2: "SUM(w * w)",
@@ -34,95 +36,28 @@ _SUMS = {
     Measure.ERROR_2: "SUM(w * (x - v) * (x - v))",
     Measure.ERROR_4: "SUM(w * (x - v) * (x - v) * (x - v) * (x - v))",
 }
-_CODED = ("p", "y", "decision")
-
-
-class _AggregationColumns(NamedTuple):
-    """The columns of one tally."""
-
-    aggregation: Aggregation
-    parts: list[str]  # of its groups
-    level: str  # or empty
-    all: frozenset[str]
-
-
-class GroupingColumns:
-    """A key is the index of a set, and then a value for each of `names`. A tally within another's set has none."""
-
-    def __init__(self, schema: SourceSchema, aggregations: Sequence[Aggregation], feature: Dimension | None) -> None:
-        self._schema = schema
-        self._levels = {**schema.levels, AggregationKind.FEATURE: feature}
-        self.columns: dict[Dimension, str] = {}
-        self.segment = self._column(schema.segment) if schema.segment else ""
-        self._uses = [self._use(aggregation) for aggregation in aggregations]
-        used = list(dict.fromkeys(use.all for use in self._uses))
-        self.sets = [own for own in used if not any(own < other for other in used)]
-        self.names = sorted(frozenset[str]().union(*used))
-        self._members: list[list[_AggregationColumns]] = [[] for _ in self.sets]
-        for use in self._uses:
-            self._members[next(index for index, own in enumerate(self.sets) if use.all <= own)].append(use)
-        readers: dict[str, Callable[[Any], str | int]] = {
-            name: lru_cache(_REMEMBERED)(dimension.name) for dimension, name in self.columns.items()
-        }
-        if schema.decision:
-            readers["decision"] = schema.decision.meaning
-        self._readers = [{name: read for name, read in readers.items() if name in own} for own in self.sets]
-        self.cells = lru_cache(_REMEMBERED)(self._cells)  # a refresh meets the same keys as the last
-
-    def _column(self, dimension: Dimension) -> str:
-        return self.columns.setdefault(dimension, f"d{len(self.columns)}")
-
-    def _use(self, aggregation: Aggregation) -> _AggregationColumns:
-        schema = self._schema
-        parts = [
-            self._column(schema.attributes[name]) for name in schema.model.groupings.get(aggregation.attribute, ())
-        ]
-        level = "decision" if aggregation.kind is AggregationKind.DECISIONS else ""
-        if (dimension := self._levels.get(aggregation.kind)) and (
-            aggregation.feature or aggregation.kind is not AggregationKind.FEATURE
-        ):
-            level = self._column(dimension)
-        outcome = "y" if aggregation.kind in (AggregationKind.OUTCOMES, AggregationKind.DECISIONS) else ""
-        return _AggregationColumns(
-            aggregation, parts, level, frozenset(filter(None, [self.segment, *parts, level, "p", outcome]))
-        )
-
-    def aggregations_using(self, names: set[str]) -> set[Aggregation]:
-        return {use.aggregation for use in self._uses if names & use.all}
-
-    def _cells(self, key: Row) -> list[tuple[CountsKey, Cell]]:
-        """The sheet and cell that a fetched key stands for, in each tally of its set."""
-        schema, index, found = self._schema, key[0], []
-        stored: dict[str, Any] = dict(zip(self.names, key[1:], strict=True))
-        named: dict[str, Any] = {name: read(stored[name]) for name, read in self._readers[index].items()}
-        prediction = schema.prediction.meaning(stored["p"])
-        for use in self._members[index]:
-            group = intersect([named[part] for part in use.parts])
-            outcome = schema.outcome(stored["y"], prediction) if "y" in use.all else UNKNOWN
-            cell = Cell(group, named.get(use.level, ""), prediction, outcome)
-            if use.aggregation.kind is AggregationKind.NON_ANSWERS:
-                cell = Cell(group, schema.attributes[use.aggregation.attribute].non_answer(stored[use.parts[0]]))
-                if not cell.level:
-                    continue
-            found.append(((use.aggregation, named.get(self.segment, "")), cell))
-        return found
+_CODED_COLUMNS = ("p", "y", "decision")
+_CACHE_SIZE = 100_000  # how many fetched keys, and values of each dimension, keep their meaning between refreshes
 
 
 class ColumnPositions(NamedTuple):
-    """Where things are in a statement's rows, after the sizes of the capped columns."""
+    """The indexes of the columns in a fetched row. Before them comes one number for each capped dimension."""
 
     bucket: int
     newest: int
     ahead: int
     measures: range
-    key: int  # the set, and from there on the dimensions
+    key: int  # where the row's key starts, which runs to the end of the row
 
 
 class CountingStatement:
-    """Reads the rows once into their finest cells, and folds those into sets of dimensions inside the database.
+    """Counts several aggregations in one reading of the rows.
 
-    That works on every engine, runs in parallel where GROUPING SETS does not, and keeps the finest cells,
-    which may hold one person each, from being fetched. A tally within another's set is summed from that one.
+    The statement groups the rows into their finest cells, and then sums those into each grouping set inside the
+    database. That works on every engine, runs in parallel where GROUPING SETS does not, and keeps the finest cells,
+    which may hold one person each, from being fetched.
+
+    A dimension with a `max_values` is capped: if it has too many values, none of them is fetched.
     """
 
     def __init__(
@@ -130,91 +65,211 @@ class CountingStatement:
     ) -> None:
         self.schema = schema
         self.aggregations = aggregations
-        self.keys = GroupingColumns(schema, aggregations, feature)
-        self._names = self.keys.names
-        self.outcomes = "y" in self._names
+        self.grouping = GroupingSets(schema, aggregations, feature)
+        self.reads_outcomes = "y" in self.grouping.columns
         self._measures = measures_of(schema.model)
-        self._capped = {name: dimension for dimension, name in self.keys.columns.items() if dimension.cap}
+        self._capped = {name: dimension for dimension, name in self.grouping.dimensions.items() if dimension.max_values}
         first = len(self._capped)
-        sums = range(first + 3, first + 3 + len(self._measures))
-        self.places = ColumnPositions(first, first + 1, first + 2, sums, sums.stop)
+        measures = range(first + 3, first + 3 + len(self._measures))
+        self.positions = ColumnPositions(
+            bucket=first, newest=first + 1, ahead=first + 2, measures=measures, key=measures.stop
+        )
 
     def sql(self, selection: Selection, bucket: str) -> str:
+        """Returns the statement that counts a selection. `bucket` is SQL for the bucket of the time `t`."""
         schema, steps = self.schema, WithClause()
-        columns = {name: dimension.sql for dimension, name in self.keys.columns.items()}
-        if schema.decision and "decision" in self._names:
+        columns = {name: dimension.sql for dimension, name in self.grouping.dimensions.items()}
+        if schema.decision and "decision" in self.grouping.columns:
             columns["decision"] = schema.decision.sql
         if schema.score:
             columns["x"] = summable(schema.dialect, schema.score)
-        names = ", ".join(self._names)
-        sums = {f"m{index}": _SUMS[measure] for index, measure in enumerate(self._measures)}
-        rows = steps.add(selection.rows_after(steps, columns, outcomes=self.outcomes))
+        rows = steps.add(selection.select_predictions(steps, columns, outcomes=self.reads_outcomes))
         rows = steps.add(f"SELECT r.*, {bucket} AS b FROM {rows} r")
-        greatest = f"{'MAX(t)' if selection.newest else '0'} AS t, MAX(ahead) AS ahead"
-        finest = f"SELECT 0 AS s, b, {names}, {greatest}, {aliased(sums)} FROM {rows} r GROUP BY b, {names}"
-        cells = steps.add(finest, schema.dialect.once)
-        if len(self.keys.sets) > 1:
-            cells = self._folded(steps, cells, greatest, list(sums))
-        shown = ["b", "t", "ahead", *(f"COALESCE({name}, 0)" for name in sums), "s", *self._names]
-        return steps.ending(capped_select(schema.dialect, steps, cells, self._capped, shown))
 
-    def _folded(self, steps: WithClause, finest: str, greatest: str, sums: list[str]) -> str:
-        sets = " UNION ALL ".join(f"SELECT {index} AS i" for index in range(len(self.keys.sets)))
-        using = {name: ", ".join(str(i) for i, s in enumerate(self.keys.sets) if name in s) for name in self._names}
-        masked = aliased({name: f"CASE WHEN i IN ({indexes}) THEN {name} END" for name, indexes in using.items()})
-        kept = ", ".join(["i AS s", "b", "t", "ahead", *sums])
-        copies = steps.add(f"SELECT {kept}, {masked} FROM {finest} c CROSS JOIN ({sets}) each_set")
-        names, totals = ", ".join(self._names), aliased({name: f"SUM({name})" for name in sums})
-        folded = f"SELECT s, b, {names}, {greatest}, {totals} FROM {copies} c GROUP BY s, b, {names}"
-        return steps.add(folded, self.schema.dialect.once)
+        grouped = ", ".join(self.grouping.columns)
+        maxima = aliased({"t": "MAX(t)" if selection.finds_newest else "0", "ahead": "MAX(ahead)"})
+        measures = {f"m{index}": _MEASURE_SQL[measure] for index, measure in enumerate(self._measures)}
+        finest = f"SELECT 0 AS s, b, {grouped}, {maxima}, {aliased(measures)} FROM {rows} r GROUP BY b, {grouped}"
+        cells = steps.add(finest, schema.dialect.materialized)
+        if len(self.grouping.sets) > 1:
+            cells = self._sum_into_sets(steps, cells, maxima, list(measures))
+
+        fetched = ["b", "t", "ahead", *(f"COALESCE({name}, 0)" for name in measures), "s", *self.grouping.columns]
+        return steps.statement(_capped_select(schema.dialect, steps, cells, self._capped, fetched))
+
+    def _sum_into_sets(self, steps: WithClause, finest: str, maxima: str, measures: list[str]) -> str:
+        """Adds the steps that sum the finest cells into each grouping set, and returns the name of the last.
+
+        Each cell is copied once for each set, with NULL in the columns that the set lacks, and the copies are grouped.
+        """
+        sets, columns = self.grouping.sets, self.grouping.columns
+        each_set = " UNION ALL ".join(f"SELECT {index} AS i" for index in range(len(sets)))
+        masked = {}
+        for name in columns:
+            indexes = ", ".join(str(index) for index, grouping_set in enumerate(sets) if name in grouping_set)
+            masked[name] = f"CASE WHEN i IN ({indexes}) THEN {name} END"
+        kept = ", ".join(["i AS s", "b", "t", "ahead", *measures])
+        copies = steps.add(f"SELECT {kept}, {aliased(masked)} FROM {finest} c CROSS JOIN ({each_set}) each_set")
+
+        grouped = ", ".join(columns)
+        totals = aliased({name: f"SUM({name})" for name in measures})
+        summed = f"SELECT s, b, {grouped}, {maxima}, {totals} FROM {copies} c GROUP BY s, b, {grouped}"
+        return steps.add(summed, self.schema.dialect.materialized)
 
     def too_many_values(self, row: Row) -> set[Aggregation]:
-        """The tallies with a column that has too many values. If there are any, no cells were fetched."""
-        over = {name for (name, d), values in zip(self._capped.items(), row, strict=False) if values > (d.cap or 0)}
-        if self.keys.segment in over:
+        """Returns the aggregations with a dimension that has too many values, going by any one fetched row.
+
+        If there are any, no cells were fetched. Too many segments are an error.
+        """
+        over_limit = {
+            name
+            for (name, dimension), values in zip(self._capped.items(), row, strict=False)
+            if values > (dimension.max_values or 0)
+        }
+        if self.grouping.segment in over_limit:
             raise too_many_segments(self.schema)
-        return self.keys.aggregations_using(over)
+        return self.grouping.aggregations_using(over_limit)
 
-    def total(self, rows: Iterable[Row]) -> int:
-        """How many rows were counted."""
-        number, key = self.places.measures[0], self.places.key
-        return int(sum(row[number] for row in rows if row[key] == 0))
+    def rows_counted(self, rows: Iterable[Row]) -> int:
+        """Returns how many rows the statement counted. Each grouping set counts them all, so the first is summed."""
+        row_count, grouping_set = self.positions.measures[0], self.positions.key
+        return int(sum(row[row_count] for row in rows if row[grouping_set] == 0))
 
-    def unseen_values(self, rows: Sequence[Row]) -> set[tuple[str, int]]:
-        """Which of the coded columns hold a spelling not met before, or a conflict."""
-        coded = [(name, at) for at, name in enumerate(self._names, self.places.key + 1) if name in _CODED]
-        return {(name, code) for name, at in coded for code in {UNSEEN, CONFLICT} & set(map(itemgetter(at), rows))}
+    def unresolved_codes(self, rows: Sequence[Row]) -> set[tuple[str, int]]:
+        """Returns (column, code) for each coded column in which the fetched rows hold UNSEEN or CONFLICT."""
+        unresolved = set()
+        for position, name in enumerate(self.grouping.columns, self.positions.key + 1):
+            if name in _CODED_COLUMNS:
+                codes = set(map(itemgetter(position), rows))
+                unresolved |= {(name, code) for code in codes & {UNSEEN, CONFLICT}}
+        return unresolved
 
 
-def capped_select(
+class _AggregationColumns(NamedTuple):
+    """The names of the columns that one aggregation groups by."""
+
+    aggregation: Aggregation
+    attributes: list[str]  # one for an attribute, several for an intersection, and none for everyone together
+    level: str  # that of the decision, version, stratum or feature, or "" if there is none
+    all: frozenset[str]  # with the segment, the prediction and the outcome
+
+
+class GroupingSets:
+    """The sets of columns that a statement groups by, and the cells that their values stand for.
+
+    An aggregation whose columns all lie within another's set has no set of its own, and is summed from that one.
+    The key of a fetched row is the index of its set, followed by a value for each of `columns`.
+    """
+
+    def __init__(self, schema: SourceSchema, aggregations: Sequence[Aggregation], feature: Dimension | None) -> None:
+        self._schema = schema
+        self._feature = feature
+        self.dimensions: dict[Dimension, str] = {}  # the name of each dimension's column
+        self.segment = self._column_for(schema.segment) if schema.segment else ""
+        self._aggregations = [self._columns_of(aggregation) for aggregation in aggregations]
+
+        needed = list(dict.fromkeys(columns.all for columns in self._aggregations))
+        self.sets = [names for names in needed if not any(names < other for other in needed)]
+        self.columns = sorted(frozenset[str]().union(*needed))
+        self._aggregations_by_set: list[list[_AggregationColumns]] = [[] for _ in self.sets]
+        for columns in self._aggregations:
+            first_set = next(index for index, names in enumerate(self.sets) if columns.all <= names)
+            self._aggregations_by_set[first_set].append(columns)
+
+        decoders: dict[str, Callable[[Any], str | int]] = {
+            name: lru_cache(_CACHE_SIZE)(dimension.name_of) for dimension, name in self.dimensions.items()
+        }
+        if schema.decision:
+            decoders["decision"] = schema.decision.meaning
+        self._decoders_by_set = [{name: decoders[name] for name in decoders if name in names} for names in self.sets]
+        self.cells_of = lru_cache(_CACHE_SIZE)(self._cells_of)  # a refresh meets the same keys as the last
+
+    def _column_for(self, dimension: Dimension) -> str:
+        """Returns the name of a dimension's column, and gives it one if it has none yet."""
+        return self.dimensions.setdefault(dimension, f"d{len(self.dimensions)}")
+
+    def _columns_of(self, aggregation: Aggregation) -> _AggregationColumns:
+        schema, kind = self._schema, aggregation.kind
+        attribute_names = schema.model.groupings.get(aggregation.attribute, ())
+        attributes = [self._column_for(schema.attributes[name]) for name in attribute_names]
+        if kind is AggregationKind.DECISIONS:
+            level = "decision"
+        elif kind is AggregationKind.FEATURE and aggregation.feature and self._feature:
+            level = self._column_for(self._feature)
+        elif dimension := schema.levels.get(kind):
+            level = self._column_for(dimension)
+        else:
+            level = ""
+        outcome = "y" if kind in (AggregationKind.OUTCOMES, AggregationKind.DECISIONS) else ""
+        names = frozenset([self.segment, *attributes, level, "p", outcome]) - {""}
+        return _AggregationColumns(aggregation, attributes, level, names)
+
+    def aggregations_using(self, names: set[str]) -> set[Aggregation]:
+        """Returns the aggregations that group by any of these columns."""
+        return {columns.aggregation for columns in self._aggregations if names & columns.all}
+
+    def _cells_of(self, key: Row) -> list[tuple[CountsKey, Cell]]:
+        """Returns ((aggregation, segment), cell) for each aggregation in which a fetched key is counted."""
+        schema, set_index = self._schema, key[0]
+        stored: dict[str, Any] = dict(zip(self.columns, key[1:], strict=True))
+        decoders = self._decoders_by_set[set_index]
+        named: dict[str, Any] = {name: decode(stored[name]) for name, decode in decoders.items()}
+        segment = named.get(self.segment, "")
+        prediction = schema.prediction.meaning(stored["p"])
+        cells = []
+        for columns in self._aggregations_by_set[set_index]:
+            aggregation = columns.aggregation
+            group = intersect([named[name] for name in columns.attributes])
+            if aggregation.kind is AggregationKind.NON_ANSWERS:
+                non_answer = schema.attributes[aggregation.attribute].non_answer_of(stored[columns.attributes[0]])
+                if not non_answer:
+                    continue
+                cell = Cell(group, non_answer)
+            else:
+                outcome = schema.outcome_meaning(stored["y"], prediction) if "y" in columns.all else UNKNOWN
+                cell = Cell(group, named.get(columns.level, ""), prediction, outcome)
+            cells.append(((aggregation, segment), cell))
+        return cells
+
+
+def _capped_select(
     dialect: Dialect, steps: WithClause, cells: str, capped: Mapping[str, Dimension], columns: Sequence[str]
 ) -> str:
-    """A SELECT of a number for each capped column, above its cap if it has too many values, and then the columns.
+    """Returns the final SELECT from the step `cells`, which fetches no cells if a dimension has too many values.
 
-    Where one has too many, there is a single row, and its columns are NULL. So it may be where there are no cells.
+    A row starts with a number for each capped dimension, which is above its `max_values` exactly if it has too many,
+    and goes on with `columns`. If one has too many, there is a single row, in which `columns` are NULL. The same row
+    may come back when there are no cells at all.
     """
     if not capped:
         return f"SELECT {', '.join(columns)} FROM {cells}"
-    folded = {name: f"NULLIF({dialect.fold(name)}, '')" if d.textual else name for name, d in capped.items()}
+    values = {
+        name: f"NULLIF({dialect.normalised(name)}, '')" if dimension.textual else name
+        for name, dimension in capped.items()
+    }
     sizes = ", ".join(f"n{name}" for name in capped)
-    fits = " AND ".join(f"n{name} <= {dimension.cap}" for name, dimension in capped.items())
-    if dialect.reuses_steps:
-        cells = steps.sealed(cells, dialect.once)
+    fits = " AND ".join(f"n{name} <= {dimension.max_values}" for name, dimension in capped.items())
+
+    if dialect.reuses_ctes:
+        cells = steps.seal(cells, dialect.materialized)
         counts = {
             f"n{name}": f"(SELECT COUNT(DISTINCT {value}) FROM (SELECT DISTINCT {name} FROM {cells}) c)"
-            for name, value in folded.items()
+            for name, value in values.items()
         }
-        counted = steps.add(f"SELECT {aliased(counts)}", dialect.once)
+        counted = steps.add(f"SELECT {aliased(counts)}", dialect.materialized)
         return f"SELECT {sizes}, {', '.join(columns)} FROM {counted} LEFT JOIN {cells} ON {fits}"
+
     # Reading a step twice would count the rows twice, so each value is ranked among those that are present.
     ranks = {
         f"r{name}": f"DENSE_RANK() OVER (PARTITION BY CASE WHEN {value} IS NULL THEN 0 ELSE 1 END ORDER BY {value})"
-        for name, value in folded.items()
+        for name, value in values.items()
     }
     ranked = steps.add(f"SELECT c.*, {aliased(ranks)} FROM {cells} c")
-    # MariaDB takes quadratic time over MAX() OVER (), so the ranks past the cap are summed: 0 if there are none.
-    past = {name: f"CASE WHEN r{name} > {dimension.cap} THEN r{name} ELSE 0 END" for name, dimension in capped.items()}
-    highest = aliased({f"n{name}": f"SUM({rank}) OVER ()" for name, rank in past.items()})
-    counted = steps.add(f"SELECT c.*, {highest}, ROW_NUMBER() OVER (ORDER BY b) AS i FROM {ranked} c")
+    # MAX() OVER () can take quadratic time, so the ranks past the limit are summed, which gives 0 if there are none.
+    excess = {
+        f"n{name}": f"SUM(CASE WHEN r{name} > {dimension.max_values} THEN r{name} ELSE 0 END) OVER ()"
+        for name, dimension in capped.items()
+    }
+    counted = steps.add(f"SELECT c.*, {aliased(excess)}, ROW_NUMBER() OVER (ORDER BY b) AS i FROM {ranked} c")
     masked = ", ".join(f"CASE WHEN {fits} THEN {column} END" for column in columns)
     return f"SELECT {sizes}, {masked} FROM {counted} WHERE {fits} OR i = 1"

@@ -1,8 +1,15 @@
-"""A query written as a series of steps.
+"""Writes the SQL that selects the predictions of a time range, each with its one outcome and its segment.
 
-SQL for a set of predictions, each with its one outcome.
+The statements use these short names for their columns:
 
-SQL that tells the segments of `split_by` apart, whichever way each one is spelled.
+    t      the time of the prediction, in its sortable form
+    p      the code of the prediction
+    y      the code of the outcome
+    v      the outcome of a regression
+    w      the weight, 1 ÷ the sample rate
+    ahead  1 where an outcome's `inserted_at` is in the future, and otherwise 0
+    k      the id on which predictions and outcomes are joined
+    i      an outcome's `inserted_at`
 """
 
 from collections import defaultdict
@@ -15,53 +22,66 @@ from exporter.config.model import Model
 from exporter.core.counts import CONFLICT, NO_RATE, UNKNOWN
 from exporter.source.connection import Database
 from exporter.source.dialects.base import Dialect
-from exporter.source.schema.expressions import UNSEEN, Dimension, as_stored, summable
+from exporter.source.schema.expressions import UNSEEN, Dimension, stored_dimension, summable
 from exporter.source.schema.source_schema import SourceSchema
 from exporter.source.schema.tables import Table, enclosed
 from exporter.source.schema.times import TimeColumn
 
 
 def aliased(columns: dict[str, str]) -> str:
+    """Returns a select list in which each expression is named by its key."""
     return ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
 
 
 class WithClause:
-    """Common table expressions, each read once, which engines inline. Nested, they overflow SQLite's parser."""
+    """Builds a query as a series of steps, which are common table expressions.
+
+    Engines inline a step that is read only once. Nested subqueries would do as well, but overflow some parsers.
+    """
 
     def __init__(self) -> None:
         self._steps: list[str] = []
 
     def add(self, select: str, hint: str = "") -> str:
-        """The step's name."""
+        """Adds a step and returns its name. `hint` is a keyword such as the dialect's `materialized`."""
         name = f"fairness_step_{len(self._steps)}"
         self._steps.append(f"{name} AS {hint}({select})")
         return name
 
-    def sealed(self, last: str, hint: str) -> str:
-        """A step to read several times, with the earlier ones inside it. Beside it, SQLite would store each of them."""
-        select = self.ending(f"SELECT * FROM {last}")
+    def seal(self, last: str, hint: str) -> str:
+        """Moves all the steps inside a new one that has the rows of `last`, and returns its name.
+
+        The new step can be read several times. If the earlier ones stood beside it, an engine might store each of them.
+        """
+        select = self.statement(f"SELECT * FROM {last}")
         self._steps = [f"fairness_sealed AS {hint}({select})"]
         return "fairness_sealed"
 
-    def ending(self, select: str) -> str:
+    def statement(self, select: str) -> str:
+        """Returns the whole query: the steps, and then the final SELECT."""
         return f"WITH {', '.join(self._steps)} {select}"
 
 
 class AsOf(NamedTuple):
-    """Outcomes inserted before `watermark`, and those that no watermark will find: undated, or from `future` on."""
+    """Limits a count to the outcomes that were inserted before `watermark`.
+
+    It also keeps those that no later watermark will find: the undated ones, and those dated from `future` on.
+    """
 
     watermark: int
     future: int
 
 
 class IdRange(NamedTuple):
+    """The least and the greatest id of the selected predictions."""
+
     low: int
     high: int
-    dense: bool  # most ids in the range are those of the selected predictions
+    dense: bool  # whether most ids in the range are those of the selected predictions
 
 
-class Repeats(IntEnum):
-    """What a prediction's outcome rows may be like. Each case covers those before it, and costs more."""
+class OutcomeRepeats(IntEnum):
+    """How many outcome rows a statement allows a prediction. Each case covers those before it, and costs more."""
 
     NONE = auto()  # one row at the most
     AGREEING = auto()  # several, which are a conflict if they disagree
@@ -70,98 +90,107 @@ class Repeats(IntEnum):
 
 @dataclass(frozen=True)
 class Selection:
+    """A selection is a model's predictions from `start` up to `stop`, and the way to join their outcomes."""
+
     schema: SourceSchema
     time: TimeColumn
     start: int
     stop: int
     as_of: AsOf | None = None
-    changed: tuple[int, int] | None = None  # only predictions with an outcome inserted in this range
-    newest: bool = False  # whether a count is to find the time of the latest prediction
+    changed: tuple[int, int] | None = None  # selects only the predictions with an outcome inserted in this range
+    finds_newest: bool = False  # whether a count is to find the time of the latest prediction
     ids: IdRange | None = None
     size: int | None = None  # how many predictions there are, where that holds for the whole session
-    repeats: Repeats = Repeats.CORRECTED
+    repeats: OutcomeRepeats = OutcomeRepeats.CORRECTED
 
     @property
-    def position(self) -> str:
-        return self.time.position(self.start, self.stop)
+    def sortable_time(self) -> str:
+        return self.time.sortable(self.start, self.stop)
 
-    def of(self, table: Table, columns: str) -> str:
-        """A SELECT of the rows that are involved, from the predictions or the outcomes."""
+    def select_from(self, table: Table, columns: str) -> str:
+        """Returns a SELECT from one table, the predictions' or the outcomes', of the rows that are involved."""
         conditions = self._outcome_conditions() if table is self.schema.outcomes else self._prediction_conditions()
         return table.select(columns, *conditions)
 
-    def rows(self, columns: dict[str, str], *, outcomes: bool = True) -> str:
-        """A SELECT of one row a prediction, with the given expressions on the predictions' table under their keys.
+    def select_predictions(self, steps: WithClause, columns: dict[str, str], *, outcomes: bool) -> str:
+        """Returns a SELECT of one row for each prediction, and adds the steps that it reads to `steps`.
 
-        It also has `t` (the time's position), `p` and `y` (codes of the prediction and outcome), `v` (a
-        regression's outcome), `w` (the weight) and `ahead` (1 with an outcome dated in the future).
+        It has the columns t, p, y, v, w and ahead, and then `columns`, which are expressions on the predictions' table.
+        Without `outcomes`, every y is UNKNOWN.
         """
-        steps = WithClause()
-        return steps.ending(self.rows_after(steps, columns, outcomes=outcomes))
-
-    def rows_after(self, steps: WithClause, columns: dict[str, str], *, outcomes: bool) -> str:
-        """The last step of `rows`, with the earlier ones added to `steps`."""
         schema = self.schema
-        own = {"t": self.position, "p": schema.prediction.sql, **columns}
-        shown = {name: f"p.{name}" for name in own} | {"y": str(UNKNOWN), "v": "0", "w": "1", "ahead": "0"}
+        # `inner` is read from the predictions' table, as `p`. `outer` is selected from that and the outcomes, `o`.
+        inner = {"t": self.sortable_time, "p": schema.prediction.sql, **columns}
+        outer = {name: f"p.{name}" for name in inner} | {"y": str(UNKNOWN), "v": "0", "w": "1", "ahead": "0"}
         if isinstance(schema.weight, str):
-            own["w"] = schema.weight
-            shown |= {"p": f"CASE WHEN p.w IS NULL THEN {NO_RATE} ELSE p.p END", "w": "COALESCE(p.w, 0)"}
+            inner["w"] = schema.weight
+            outer["p"] = f"CASE WHEN p.w IS NULL THEN {NO_RATE} ELSE p.p END"
+            outer["w"] = "COALESCE(p.w, 0)"
         elif schema.weight:
             cases = "".join(f" WHEN {code} THEN {schema.dialect.literal(w)}" for code, w in schema.weight.items())
-            shown["w"] = f"CAST(CASE p.p{cases} ELSE 1e0 END AS {schema.dialect.double_type})"
+            outer["w"] = f"CAST(CASE p.p{cases} ELSE 1e0 END AS {schema.dialect.double_type})"
         join = ""
         if outcomes and schema.outcomes and schema.id:
-            own["k"] = schema.dialect.join_key(schema.id.sql, schema.id.type)
-            shown |= {name: f"o.{name}" for name in self._outcome_columns() if name in shown}
-            join = f" LEFT JOIN {self._outcomes(steps, schema.outcomes)} o ON o.k = p.k"
+            inner["k"] = schema.dialect.join_key(schema.id.sql, schema.id.type)
+            outer |= {name: f"o.{name}" for name in self._outcome_columns()}
+            join = f" LEFT JOIN {self._one_outcome_per_id(steps, schema.outcomes)} o ON o.k = p.k"
         elif outcomes and schema.label:
-            own |= self._outcome_columns()
-            shown |= {name: f"p.{name}" for name in self._outcome_columns()}
-        return f"SELECT {aliased(shown)} FROM {steps.add(self.of(schema.predictions, aliased(own)))} p{join}"
+            inner |= self._outcome_columns()
+            outer |= {name: f"p.{name}" for name in self._outcome_columns()}
+        predictions = steps.add(self.select_from(schema.predictions, aliased(inner)))
+        return f"SELECT {aliased(outer)} FROM {predictions} p{join}"
 
     def _outcome_columns(self) -> dict[str, str]:
+        """Returns the expressions for y, and for v and ahead where they apply."""
         schema = self.schema
         assert schema.label is not None
         columns = {"y": schema.label.sql}
         if schema.target:
             columns["v"] = summable(schema.dialect, schema.target)
-        if self.as_of and (inserted := schema.inserted_at):
-            position = inserted.position(self.start, self.as_of.future)
-            columns["ahead"] = f"CASE WHEN {position} >= {inserted.literal(self.as_of.future)} THEN 1 ELSE 0 END"
+        if self.as_of and schema.inserted_at:
+            inserted = schema.inserted_at.sortable(self.start, self.as_of.future)
+            future = schema.inserted_at.literal(self.as_of.future)
+            columns["ahead"] = f"CASE WHEN {inserted} >= {future} THEN 1 ELSE 0 END"
         return columns
 
-    def _outcomes(self, steps: WithClause, table: Table) -> str:
-        """One row for each prediction id. A row without a label says nothing, and so contradicts nothing."""
+    def _one_outcome_per_id(self, steps: WithClause, table: Table) -> str:
+        """Adds the steps that leave one outcome row for each prediction id, and returns the name of the last.
+
+        A row without a label says nothing, and so contradicts nothing.
+        """
         schema = self.schema
         assert schema.outcome_id is not None
         columns = {"k": schema.dialect.join_key(schema.outcome_id.sql, schema.outcome_id.type)}
         columns |= self._outcome_columns()
-        if self.repeats is Repeats.NONE:
-            known = columns | {"y": f"COALESCE({columns['y']}, {UNKNOWN})"}
-            return steps.add(table.select(aliased(known), *self._outcome_conditions(joined=True)))
-        if self.repeats is Repeats.CORRECTED and schema.inserted_at:
-            rows = steps.add(self.of(table, aliased(columns | {"i": schema.inserted_at.order(self.start, self.stop)})))
-            latest = "MAX(CASE WHEN y IS NOT NULL THEN i END) OVER (PARTITION BY k)"
-            kept: dict[str, str] = {
-                name: f"CASE WHEN i < latest THEN NULL ELSE {name} END" for name in ("y", "v") if name in columns
-            }
-            rows = steps.add(f"SELECT r.*, {latest} AS latest FROM {rows} r")
-            rows = steps.add(f"SELECT {aliased({name: kept.get(name, name) for name in columns})} FROM {rows} r")
+        if self.repeats is OutcomeRepeats.NONE:
+            columns["y"] = f"COALESCE({columns['y']}, {UNKNOWN})"
+            return steps.add(table.select(aliased(columns), *self._outcome_conditions(joined_directly=True)))
+        if self.repeats is OutcomeRepeats.CORRECTED and schema.inserted_at:
+            rows = self._without_superseded_labels(steps, table, columns, schema.inserted_at)
         else:
-            rows = steps.add(self.of(table, aliased(columns)))
-        agree = "MIN(y) = MAX(y)" + (" AND COALESCE(MAX(v) - MIN(v), 0) = 0" if "v" in columns else "")
-        resolved = {name: f"MAX({name})" for name in columns} | {
-            "k": "k",
-            "y": f"CASE WHEN {agree} OR MIN(y) = {UNSEEN} THEN MIN(y)"
-            f" WHEN MIN(y) IS NULL THEN {UNKNOWN} ELSE {CONFLICT} END",
-        }
-        return steps.add(f"SELECT {aliased(resolved)} FROM {rows} r GROUP BY k")
+            rows = steps.add(self.select_from(table, aliased(columns)))
+        agree = "MIN(y) = MAX(y)"
+        if "v" in columns:
+            agree += " AND COALESCE(MAX(v) - MIN(v), 0) = 0"
+        merged = {name: f"MAX({name})" for name in columns}
+        merged["k"] = "k"
+        merged["y"] = (
+            f"CASE WHEN {agree} OR MIN(y) = {UNSEEN} THEN MIN(y) WHEN MIN(y) IS NULL THEN {UNKNOWN} ELSE {CONFLICT} END"
+        )
+        return steps.add(f"SELECT {aliased(merged)} FROM {rows} r GROUP BY k")
 
-    def _changed_ids(self, changed: tuple[int, int]) -> str:
-        schema = self.schema
-        assert schema.outcomes and schema.outcome_id and schema.inserted_at  # noqa: PT018
-        return schema.outcomes.select(schema.outcome_id.sql, schema.inserted_at.within(*changed))
+    def _without_superseded_labels(
+        self, steps: WithClause, table: Table, columns: dict[str, str], inserted_at: TimeColumn
+    ) -> str:
+        """Adds the steps that blank an outcome if its id has a later one, and returns the name of the last."""
+        inserted = inserted_at.sortable_with_fraction(self.start, self.stop)
+        rows = steps.add(self.select_from(table, aliased(columns | {"i": inserted})))
+        latest = "MAX(CASE WHEN y IS NOT NULL THEN i END) OVER (PARTITION BY k)"
+        rows = steps.add(f"SELECT r.*, {latest} AS latest FROM {rows} r")
+        current = {
+            name: f"CASE WHEN i < latest THEN NULL ELSE {name} END" if name in ("y", "v") else name for name in columns
+        }
+        return steps.add(f"SELECT {aliased(current)} FROM {rows} r")
 
     def _prediction_conditions(self) -> list[str]:
         conditions = [self.time.within(self.start, self.stop)]
@@ -169,59 +198,76 @@ class Selection:
             conditions.append(f"{self.schema.id.sql} IN ({self._changed_ids(self.changed)})")
         return conditions
 
-    def _outcome_conditions(self, *, joined: bool = False) -> list[str]:
-        """Without a bound on the ids, every slice of predictions would read all the outcomes."""
+    def _outcome_conditions(self, *, joined_directly: bool = False) -> list[str]:
+        """Returns the conditions on the outcome rows.
+
+        They bound the ids, or every slice of predictions would read all the outcomes. Rows that are `joined_directly`,
+        with no grouping first, are bounded by the join itself.
+        """
         schema = self.schema
         assert schema.id and schema.outcome_id  # noqa: PT018
-        key, conditions = schema.outcome_id.sql, []
+        outcome_id = schema.outcome_id.sql
+        conditions = []
         if self.ids:
-            conditions.append(f"{key} BETWEEN {self.ids.low} AND {self.ids.high}")
+            conditions.append(f"{outcome_id} BETWEEN {self.ids.low} AND {self.ids.high}")
         if self.changed:
-            conditions.append(f"{key} IN ({self._changed_ids(self.changed)})")
-        elif not (joined or (self.ids and self.ids.dense)):
-            conditions.append(f"{key} IN ({self.of(schema.predictions, schema.id.sql)})")
-        if self.as_of and (inserted := schema.inserted_at):
-            position = inserted.position(self.start, self.as_of.future)
-            before, future = (inserted.literal(moment) for moment in self.as_of)
-            conditions.append(f"({position} < {before} OR {position} >= {future} OR {position} IS NULL)")
+            conditions.append(f"{outcome_id} IN ({self._changed_ids(self.changed)})")
+        elif not (joined_directly or (self.ids and self.ids.dense)):
+            conditions.append(f"{outcome_id} IN ({self.select_from(schema.predictions, schema.id.sql)})")
+        if self.as_of and schema.inserted_at:
+            inserted = schema.inserted_at.sortable(self.start, self.as_of.future)
+            watermark = schema.inserted_at.literal(self.as_of.watermark)
+            future = schema.inserted_at.literal(self.as_of.future)
+            conditions.append(f"({inserted} < {watermark} OR {inserted} >= {future} OR {inserted} IS NULL)")
         return conditions
 
-
-def _conditions(dialect: Dialect, segment: Dimension, stored: Iterable[Any]) -> dict[str, str]:
-    """For each segment among the stored values, a condition that its rows meet."""
-    spellings = defaultdict(list)
-    for value in stored:
-        spellings[segment.name(value)].append(value)
-    conditions = {}
-    for name, values in sorted(spellings.items()):
-        listed = ", ".join(dialect.literal(value) for value in values if value is not None)
-        tests = [f"{segment.sql} IN ({listed})"] * bool(listed) + [f"{segment.sql} IS NULL"] * (None in values)
-        conditions[name] = f"({' OR '.join(tests)})"
-    return conditions
-
-
-def only_segment(database: Database, name: str, model: Model, segment: str) -> Model | None:
-    """The model as it would be if its table held that segment's rows alone, or None if there are none."""
-    assert model.split_by is not None
-    table = Table(database, f"models.{name}.predictions", model.predictions)
-    column = as_stored(table, table.column(f"models.{name}.split_by", model.split_by), model.max_segments)
-    stored = [value for (value,) in database.rows(table.select(f"DISTINCT {column.sql}"), column.key)]
-    if (where := _conditions(database.dialect, column, stored).get(segment)) is None:
-        return None
-    if model.predictions.where:
-        where = f"{enclosed(model.predictions.where)} AND {where}"
-    return model.model_copy(update={"predictions": model.predictions.model_copy(update={"where": where})})
+    def _changed_ids(self, changed: tuple[int, int]) -> str:
+        """Returns a SELECT of the ids of the outcomes that were inserted in a range."""
+        schema = self.schema
+        assert schema.outcomes and schema.outcome_id and schema.inserted_at  # noqa: PT018
+        return schema.outcomes.select(schema.outcome_id.sql, schema.inserted_at.within(*changed))
 
 
 def segment_number(selection: Selection) -> tuple[str, range]:
-    """SQL for a number that stands for a selected row's segment, and the numbers that there are."""
+    """Returns SQL for a number that stands for a selected row's segment, and the numbers that there are."""
     schema = selection.schema
     if schema.segment is None:
         return "0", range(1)
     table, segment = schema.predictions, schema.segment
-    stored = table.database.rows(selection.of(table, f"DISTINCT {segment.sql}"), segment.key)
-    conditions = _conditions(schema.dialect, segment, (value for (value,) in stored)).values()
+    rows = table.database.rows(selection.select_from(table, f"DISTINCT {segment.sql}"), segment.key)
+    conditions = _segment_conditions(schema.dialect, segment, (value for (value,) in rows)).values()
     if not conditions:
         return "0", range(1)
     cases = "".join(f" WHEN {condition} THEN {number}" for number, condition in enumerate(conditions))
     return f"CASE{cases} ELSE -1 END", range(len(conditions))
+
+
+def only_segment(database: Database, name: str, model: Model, segment: str) -> Model | None:
+    """Returns the model as it would be if its table held one segment's rows alone, or None if there are none."""
+    assert model.split_by is not None
+    table = Table(database, f"models.{name}.predictions", model.predictions)
+    split_by = stored_dimension(table, table.column(f"models.{name}.split_by", model.split_by), model.max_segments)
+    stored = [value for (value,) in database.rows(table.select(f"DISTINCT {split_by.sql}"), split_by.key)]
+    where = _segment_conditions(database.dialect, split_by, stored).get(segment)
+    if where is None:
+        return None
+    if model.predictions.where:
+        where = f"{enclosed(model.predictions.where)} AND {where}"
+    predictions = model.predictions.model_copy(update={"where": where})
+    return model.model_copy(update={"predictions": predictions})
+
+
+def _segment_conditions(dialect: Dialect, split_by: Dimension, stored: Iterable[Any]) -> dict[str, str]:
+    """Returns, for each segment among the stored values, a condition that its rows meet however they spell it."""
+    spellings = defaultdict(list)
+    for value in stored:
+        spellings[split_by.name_of(value)].append(value)
+    conditions = {}
+    for segment, values in sorted(spellings.items()):
+        tests = []
+        if literals := [dialect.literal(value) for value in values if value is not None]:
+            tests.append(f"{split_by.sql} IN ({', '.join(literals)})")
+        if None in values:
+            tests.append(f"{split_by.sql} IS NULL")
+        conditions[segment] = f"({' OR '.join(tests)})"
+    return conditions

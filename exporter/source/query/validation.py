@@ -1,11 +1,8 @@
-"""Limits on how many groups, segments and series the counts may hold.
-
-Lists and sample rates that the counts show to be wrong.
-"""
+"""Checks counts against the config: for too many groups, segments or series, and for lists and rates that are wrong."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from exporter.config.model import Model
 from exporter.core.counts import (
@@ -29,14 +26,69 @@ from exporter.source.schema.expressions import CodedColumn, CodedSpellings
 from exporter.source.schema.source_schema import MAX_VERSIONS, SourceSchema
 
 MAX_SERIES = 50_000  # of one gauge, for one model
+# A list that was left to its default may match nothing, as long as no more than this share of values is unlisted.
+_TOLERATED_UNLISTED = 0.1
+_VALUES_SHOWN = 8
+_ALL_BUCKETS = (-(2**62), 2**62)
 
-_Sides = dict[int, tuple[str, object]]  # by code: the list's key, and the list as written
-_IMPLIED_STRAYS = 0.1  # where no list was written, a few stray values beside one side alone are no fault
+
+# Too many values
 
 
 class _HasCells(Protocol):
+    """Bucket counts, or counts that are still being collected."""
+
     @property
     def cells(self) -> Collection[Cell]: ...
+
+
+def with_too_many_values(schema: SourceSchema, by_aggregation: Mapping[CountsKey, _HasCells]) -> set[Aggregation]:
+    """Returns the aggregations that have too many values over all the counts, although no one statement met that many.
+
+    Too many segments, or too many series for a gauge, are an error.
+    """
+    model = schema.model
+    if len({segment for _, segment in by_aggregation} - {MISSING}) > model.max_segments:
+        raise too_many_segments(schema)
+
+    groups: dict[Aggregation, set[str]] = defaultdict(set)
+    levels: dict[Aggregation, set[str | int]] = defaultdict(set)
+    group_counts = {}  # by attribute and segment
+    for (aggregation, segment), counts in by_aggregation.items():
+        names = {cell.group for cell in counts.cells}
+        groups[aggregation] |= names
+        levels[aggregation].update([cell.level for cell in counts.cells])
+        if aggregation.kind is AggregationKind.OUTCOMES and aggregation.attribute:
+            group_counts[aggregation.attribute, segment] = len(names)
+
+    withheld = {
+        aggregation.attribute for aggregation, names in groups.items() if len(names - {MISSING, ""}) > model.max_groups
+    }
+    withheld |= {name for name, attributes in model.groupings.items() if withheld.intersection(attributes)}
+
+    # A group has one series, and in a multiclass model another for each class.
+    series_per_group = {
+        segment: 1 + len(classes_in(counts.cells))
+        for (aggregation, segment), counts in by_aggregation.items()
+        if aggregation == TOTAL
+    }
+    series = sum(
+        count * series_per_group.get(segment, 1)
+        for (attribute, segment), count in group_counts.items()
+        if attribute not in withheld
+    )
+    if series * len(model.windows) > MAX_SERIES:
+        raise ConfigError(
+            f"{schema.key}: {len(model.windows)} windows of {series:,} groups, over all attributes, segments and "
+            f"classes, are past the limit of {MAX_SERIES:,} series a gauge; merge groups, or split the model with where"
+        )
+
+    max_levels = {AggregationKind.VERSIONS: MAX_VERSIONS, AggregationKind.STRATA: model.max_groups}
+    return {
+        aggregation
+        for aggregation, values in levels.items()
+        if aggregation.attribute in withheld or len(values - {MISSING}) > max_levels.get(aggregation.kind, float("inf"))
+    }
 
 
 def too_many_segments(schema: SourceSchema) -> ConfigError:
@@ -46,125 +98,142 @@ def too_many_segments(schema: SourceSchema) -> ConfigError:
     )
 
 
-def with_too_many_values(schema: SourceSchema, by_aggregation: Mapping[CountsKey, _HasCells]) -> set[Aggregation]:
-    """Those with too many values over all the counts, although no one statement met that many."""
-    model = schema.model
-    if len({segment for _, segment in by_aggregation} - {MISSING}) > model.max_segments:
-        raise too_many_segments(schema)
-    groups: dict[Aggregation, set[str]] = defaultdict(set)
-    levels: dict[Aggregation, set[str | int]] = defaultdict(set)
-    sizes = {}
-    for (aggregation, segment), bucket_counts in by_aggregation.items():
-        names = {cell.group for cell in bucket_counts.cells}
-        groups[aggregation] |= names
-        levels[aggregation].update([cell.level for cell in bucket_counts.cells])
-        if aggregation.kind is AggregationKind.OUTCOMES and aggregation.attribute:
-            sizes[aggregation.attribute, segment] = len(names)
-    over = {
-        aggregation.attribute for aggregation, names in groups.items() if len(names - {MISSING, ""}) > model.max_groups
-    }
-    over |= {name for name, parts in model.groupings.items() if over.intersection(parts)}
-    counts_by_attribute = {
-        segment: 1 + len(classes_in(bucket_counts.cells))
-        for (aggregation, segment), bucket_counts in by_aggregation.items()
-        if aggregation == TOTAL
-    }
-    served = sum(
-        size * counts_by_attribute.get(segment, 1) for (name, segment), size in sizes.items() if name not in over
-    )
-    if served * len(model.windows) > MAX_SERIES:
-        raise ConfigError(
-            f"{schema.key}: {len(model.windows)} windows of {served:,} groups, over all attributes, segments and "
-            f"classes, are past the limit of {MAX_SERIES:,} series a gauge; merge groups, or split the model with where"
-        )
-    caps = {AggregationKind.VERSIONS: MAX_VERSIONS, AggregationKind.STRATA: model.max_groups}
-    return {t for t in groups if t.attribute in over or len(levels[t] - {MISSING}) > caps.get(t.kind, float("inf"))}
-
-
 def describe_too_many_values(model_name: str, model: Model, too_many_values: frozenset[Aggregation]) -> list[str]:
-    """One message for each column with too many values. None of the values is named."""
+    """Returns one message for each column with too many values. None of the values is named."""
     key = f"models.{model_name}"
-    whole = {aggregation.attribute for aggregation in too_many_values if aggregation.kind is AggregationKind.OUTCOMES}
-    messages = [
-        f"{key}.{'attributes.' if len(parts) == 1 else 'intersections: '}{name}{':' * (len(parts) == 1)} has more "
-        f"than {model.max_groups} groups and is withheld; merge them with bins or map, or raise max_groups"
-        for name, parts in model.groupings.items()
-        if name in whole and (len(parts) == 1 or not whole.intersection(parts))
-    ]
-    own = {
-        (aggregation.kind, aggregation.feature) for aggregation in too_many_values if aggregation.attribute not in whole
+    messages = []
+
+    withheld = {
+        aggregation.attribute for aggregation in too_many_values if aggregation.kind is AggregationKind.OUTCOMES
     }
-    places = {
-        AggregationKind.VERSIONS: f"predictions.version: has more than {MAX_VERSIONS} values",
-        AggregationKind.STRATA: f"control: has more than max_groups ({model.max_groups}) values",
+    fault = f"has more than {model.max_groups} groups and is withheld; merge them with bins or map, or raise max_groups"
+    for name, attributes in model.groupings.items():
+        if name not in withheld:
+            continue
+        if len(attributes) == 1:
+            messages.append(f"{key}.attributes.{name}: {fault}")
+        elif withheld.isdisjoint(attributes):  # otherwise the message about the attribute covers its intersection
+            messages.append(f"{key}.intersections: {name} {fault}")
+
+    other_columns = {
+        (aggregation.kind, aggregation.feature)
+        for aggregation in too_many_values
+        if aggregation.attribute not in withheld
     }
-    for kind, feature in sorted(own):
-        if place := (f"features.{feature}: has too many values" if feature else places.get(kind)):
-            messages.append(f"{key}.{place}, so its metrics are withheld; merge them with {{sql: ...}}")
+    consequence = "so its metrics are withheld; merge them with {sql: ...}"
+    for kind, feature in sorted(other_columns):
+        if feature:
+            messages.append(f"{key}.features.{feature}: has too many values, {consequence}")
+        elif kind is AggregationKind.VERSIONS:
+            messages.append(f"{key}.predictions.version: has more than {MAX_VERSIONS} values, {consequence}")
+        elif kind is AggregationKind.STRATA:
+            messages.append(f"{key}.control: has more than max_groups ({model.max_groups}) values, {consequence}")
     return messages
 
 
+# Lists of values, and sample rates
+
+
+class _ValueList(NamedTuple):
+    """One of the config's lists of values, such as `predictions.positive`."""
+
+    code: int  # the code that its values are given
+    key: str
+    written: object  # the list as the config has it; nothing if it is left to the default
+
+
 def verify_lists(schema: SourceSchema, by_aggregation: CountsByAggregation, start: int, stop: int) -> None:
-    """Refuse a list that matches nothing while unlisted values occur."""
-    predictions, outcomes, decisions = Counter[str | int](), Counter[str | int](), Counter[str | int]()
-    for (aggregation, _), bucket_counts in by_aggregation.items():
-        if not aggregation.attribute:
-            for cell, rows in zip(
-                bucket_counts.cells, bucket_counts.total(-(2**62), 2**62)[:, 0].tolist(), strict=True
-            ):
-                if aggregation == TOTAL:
-                    predictions[cell.prediction] += int(rows)
-                    known = isinstance(cell.outcome, int) and cell.outcome >= 0
-                    outcomes[int(cell.outcome) % ABSENT_NEGATIVE if known else cell.outcome] += int(rows)
-                else:
-                    decisions[cell.level] += int(rows)
-    written, labels = schema.model.predictions, schema.model.outcomes
-    sides: _Sides = {POSITIVE: ("positive", written.positive), NEGATIVE: ("negative", written.negative)}
-    check = _Lists(schema, start, stop)
-    _verify_rates(schema, predictions)
-    check.one("predictions", schema.prediction, predictions, sides)
+    """Refuses a list of values that matches nothing while unlisted values occur, and sample rates that cannot be right.
+
+    The counts are those of the predictions from `start` up to `stop`.
+    """
+    predictions, outcomes, decisions = _rows_by_code(by_aggregation)
+    _verify_sample_rates(schema, predictions)
+
+    span = (start, stop)
+    prediction_lists = [
+        _ValueList(POSITIVE, "positive", schema.model.predictions.positive),
+        _ValueList(NEGATIVE, "negative", schema.model.predictions.negative),
+    ]
+    _verify_column(schema, span, "predictions", schema.prediction, predictions, prediction_lists)
     if not decisions[POSITIVE] + decisions[NEGATIVE]:
-        check.one("predictions", schema.decision, decisions, sides)
-    if labels:
-        good = schema.favorable_code
-        lists: _Sides = {good: ("favorable", labels.favorable), 1 - good: ("unfavorable", labels.unfavorable)}
-        check.one("outcomes", schema.label, outcomes, lists)
+        _verify_column(schema, span, "predictions", schema.decision, decisions, prediction_lists)
+    if schema.model.outcomes:
+        outcome_lists = [
+            _ValueList(schema.favorable_code, "favorable", schema.model.outcomes.favorable),
+            _ValueList(1 - schema.favorable_code, "unfavorable", schema.model.outcomes.unfavorable),
+        ]
+        _verify_column(schema, span, "outcomes", schema.label, outcomes, outcome_lists)
 
 
-def _verify_rates(schema: SourceSchema, predictions: Counter[str | int]) -> None:
-    key, rates = f"{schema.key}.predictions.sample_rate", schema.model.predictions.sample_rate
+def _rows_by_code(
+    by_aggregation: CountsByAggregation,
+) -> tuple[Counter[str | int], Counter[str | int], Counter[str | int]]:
+    """Counts everyone's rows by their prediction, by their outcome, and by their decision."""
+    predictions, outcomes, decisions = Counter[str | int](), Counter[str | int](), Counter[str | int]()
+    for (aggregation, _), counts in by_aggregation.items():
+        if aggregation.attribute:
+            continue
+        rows_by_cell = counts.total(*_ALL_BUCKETS)[:, 0].tolist()
+        for cell, rows in zip(counts.cells, rows_by_cell, strict=True):
+            if aggregation == TOTAL:
+                outcome = cell.outcome
+                if isinstance(outcome, int) and outcome >= 0:
+                    outcome %= ABSENT_NEGATIVE  # an outcome that is implied by its absence counts as a stored one
+                predictions[cell.prediction] += int(rows)
+                outcomes[outcome] += int(rows)
+            else:
+                decisions[cell.level] += int(rows)
+    return predictions, outcomes, decisions
+
+
+def _verify_sample_rates(schema: SourceSchema, predictions: Counter[str | int]) -> None:
+    key = f"{schema.key}.predictions.sample_rate"
     if predictions[NO_RATE] > predictions.total() / 2:
         raise ConfigError(f"{key}: most rates are NULL, or not above 0 and at most 1; one row in ten is 0.1")
+    rates = schema.model.predictions.sample_rate
+    if not isinstance(rates, dict):
+        return
+    # A rate without a class, beside a class without a rate, is likely to be misspelled.
     classes = {name for name in predictions if isinstance(name, str)}
-    if isinstance(rates, dict) and classes - set(rates) and (unmet := set(rates) - classes):
-        raise ConfigError(f'{key}: no prediction is "{min(unmet)}"; the classes are {", ".join(sorted(classes))}')
+    unmatched = set(rates) - classes
+    if unmatched and classes - set(rates):
+        raise ConfigError(f'{key}: no prediction is "{min(unmatched)}"; the classes are {", ".join(sorted(classes))}')
 
 
-class _Lists:
-    def __init__(self, schema: SourceSchema, start: int, stop: int) -> None:
-        self._schema, self._range = schema, (start, stop)
+def _verify_column(
+    schema: SourceSchema,
+    span: tuple[int, int],
+    section: str,
+    coded: CodedColumn | None,
+    rows: Counter[str | int],
+    lists: list[_ValueList],
+) -> None:
+    """Refuses a column with unlisted values if one of its lists matches nothing, or if it holds no usable number."""
+    unlisted = rows[UNLISTED]
+    if not unlisted:
+        return
+    usable = rows[POSITIVE] + rows[NEGATIVE]
+    if not isinstance(coded, CodedSpellings):
+        if not usable:
+            raise ConfigError(f"{schema.key}.{section}: no value is a number; convert them with {{sql: ...}}")
+        return
+    many_unlisted = unlisted > _TOLERATED_UNLISTED * (unlisted + usable)
+    for value_list in lists:
+        if not rows[value_list.code] and (value_list.written or many_unlisted):
+            name = coded.column.name or coded.column.key
+            keys = " or ".join(each.key for each in lists)
+            raise ConfigError(
+                f"{schema.key}.{section}.{value_list.key}: matches no value of {name}, "
+                f"whose commonest values are {_commonest_values(schema, span, coded)}; list each under {keys}"
+            )
 
-    def one(self, section: str, coder: CodedColumn | None, rows: Counter[str | int], sides: _Sides) -> None:
-        schema, strays = self._schema, rows[UNLISTED]
-        if not strays:
-            return
-        usable = rows[POSITIVE] + rows[NEGATIVE]
-        if not isinstance(coder, CodedSpellings):
-            if not usable:
-                raise ConfigError(f"{schema.key}.{section}: no value is a number; convert them with {{sql: ...}}")
-            return
-        for code, (key, written) in sides.items():
-            if not rows[code] and (written or strays > _IMPLIED_STRAYS * (strays + usable)):
-                names = " or ".join(name for name, _ in sides.values())
-                raise ConfigError(
-                    f"{schema.key}.{section}.{key}: matches no value of {coder.column.name or coder.column.key}, "
-                    f"whose commonest values are {self._commonest(coder)}; list each under {names}"
-                )
 
-    def _commonest(self, words: CodedSpellings) -> str:
-        schema = self._schema
-        assert schema.time is not None
-        table = next(table for table, known in schema.vocabularies() if known is words)
-        values = Selection(schema, schema.time, *self._range).of(table, f"{words.stored} AS v")
-        found = table.database.rows(schema.commonest(f"({values}) r WHERE v IS NOT NULL", 8), words.column.key)
-        return ", ".join(f'"{normalise(value)[:40]}" ({rows:,})' for value, rows in found)
+def _commonest_values(schema: SourceSchema, span: tuple[int, int], coded: CodedSpellings) -> str:
+    """Returns the commonest values of a column with their counts, in words for a message."""
+    assert schema.time is not None
+    table = next(table for table, column in schema.spelled_columns() if column is coded)
+    values = Selection(schema, schema.time, *span).select_from(table, f"{coded.stored} AS v")
+    sql = schema.commonest(f"({values}) r WHERE v IS NOT NULL", _VALUES_SHOWN)
+    commonest = table.database.rows(sql, coded.column.key)
+    return ", ".join(f'"{normalise(value)[:40]}" ({rows:,})' for value, rows in commonest)

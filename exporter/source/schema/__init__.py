@@ -1,1 +1,1 @@
-"""The user's tables and columns, resolved into SQL expressions."""
+"""Finds the user's tables and columns in the database, and turns them into the SQL expressions that queries use."""

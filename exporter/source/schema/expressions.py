@@ -1,6 +1,7 @@
-"""SQL that turns a stored prediction, label or decision into a small code.
+"""Writes the two kinds of SQL expression that predictions are grouped by.
 
-The columns that rows are grouped by: as stored in SQL, and by their normalised names here.
+A coded column turns a stored prediction, label or decision into one of the small codes of `core.counts`. A dimension
+is any other column of a GROUP BY, such as an attribute: SQL groups its values as stored, and Python names them.
 """
 
 import math
@@ -16,60 +17,100 @@ from exporter.core.values import MISSING, normalise, normalise_answer
 from exporter.source.dialects.base import ColumnType, Dialect
 from exporter.source.schema.tables import Column, Table
 
-UNSEEN = -9  # a spelling that has not been looked at yet; below every other code
+UNSEEN = -9  # the code of a spelling that has not been looked at yet; it is below every other code
 MAX_CLASSES = 100
-_MAX_STRAYS = 500
+# Unlisted spellings are written into every statement, so only so many, and only short ones, are remembered.
+_MAX_UNLISTED = 500
+_MAX_UNLISTED_LENGTH = 200
+
+
+# Coded columns
 
 
 class CodedColumn:
-    """An expression that is a code, or NULL for a value that is NULL or blank."""
+    """A coded column is SQL whose value is a code, or NULL where the stored value is NULL or blank."""
 
     def __init__(self, sql: str) -> None:
         self.sql = sql
 
     def meaning(self, code: int | None) -> str | int:
-        return UNKNOWN if code is None else UNLISTED if code == UNSEEN else code
+        """Returns what a fetched code stands for in a cell of the counts."""
+        if code is None:
+            return UNKNOWN
+        return UNLISTED if code == UNSEEN else code
 
 
 class CodedSpellings(CodedColumn):
-    """Codes a column by the exact spellings met so far.
+    """Codes a column by the exact spellings that have been met so far. Any other spelling is UNSEEN.
 
     Engines disagree on trimming, case and Unicode, and all are slow at them. So each new spelling is fetched
-    once, read by `normalise`, and from then on compared as it is stored.
+    once, given its code by `code_of`, and from then on compared as it is stored.
     """
 
-    def __init__(self, dialect: Dialect, column: Column, read: Callable[[object], int | None]) -> None:
+    def __init__(self, dialect: Dialect, column: Column, code_of: Callable[[object], int | None]) -> None:
         self.column = column
-        floating = column.type in (ColumnType.SINGLE, ColumnType.NUMBER) and not dialect.untyped
-        self.stored = dialect.number(column.sql, column.type) if floating else dialect.exact(column.sql, column.type)
+        if column.type in (ColumnType.SINGLE, ColumnType.NUMBER) and not dialect.untyped:
+            self.stored = dialect.number(column.sql, column.type)
+        else:
+            self.stored = dialect.exact(column.sql, column.type)
         self._dialect = dialect
-        self._read = read
-        self._spellings: dict[int | None, list[str]] = {}
-        self._render()
+        self._code_of = code_of
+        self._literals_by_code: dict[int | None, list[str]] = {}
+        super().__init__(self._case_expression())
 
     def learn(self, values: Iterable[Any]) -> bool:
-        """Whether any of these stored values was new."""
-        before = self.sql
+        """Adds fetched values of `stored` to the spellings that `sql` knows, and returns whether any was new."""
         for value in values:
             if value is None or (isinstance(value, float) and not math.isfinite(value)):
                 continue
-            code, literal = self._read(value), self._dialect.literal(value)
-            known = self._spellings.setdefault(code, [])
-            if literal not in known and (code != UNLISTED or (len(known) < _MAX_STRAYS and len(literal) < 200)):
+            code = self._code_of(value)
+            literal = self._dialect.literal(value)
+            known = self._literals_by_code.setdefault(code, [])
+            has_room = code != UNLISTED or (len(known) < _MAX_UNLISTED and len(literal) < _MAX_UNLISTED_LENGTH)
+            if has_room and literal not in known:
                 known.append(literal)
-        self._render()
+        before = self.sql
+        self.sql = self._case_expression()
         return self.sql != before
 
-    def _render(self) -> None:
+    def _case_expression(self) -> str:
         cases = "".join(
-            f" WHEN {self.stored} IN ({', '.join(known)}) THEN {'NULL' if code is None else code}"
-            for code, known in self._spellings.items()
-            if known
+            f" WHEN {self.stored} IN ({', '.join(literals)}) THEN {'NULL' if code is None else code}"
+            for code, literals in self._literals_by_code.items()
+            if literals
         )
-        self.sql = f"CASE{cases} WHEN {self.stored} IS NOT NULL THEN {UNSEEN} END"
+        return f"CASE{cases} WHEN {self.stored} IS NOT NULL THEN {UNSEEN} END"
 
 
-def two_sided(dialect: Dialect, column: Column, positive: frozenset[str], negative: frozenset[str]) -> CodedSpellings:
+class CodedClasses(CodedSpellings):
+    """Codes the column of a multiclass model, by numbering its classes as they are met."""
+
+    def __init__(self, dialect: Dialect, column: Column) -> None:
+        self._classes: list[str] = []
+        super().__init__(dialect, column, self.code)
+
+    def code(self, value: object) -> int | None:
+        """Returns the number of a value's class, which is added if it is new, or None for a blank value."""
+        name = normalise(value)
+        if not name:
+            return None
+        if name not in self._classes:
+            if len(self._classes) == MAX_CLASSES:
+                raise ConfigError(
+                    f"{self.column.key}: holds more than the limit of {MAX_CLASSES} classes; "
+                    "for numbers, write task: regression"
+                )
+            self._classes.append(name)
+        return self._classes.index(name)
+
+    def meaning(self, code: int | None) -> str | int:
+        return self._classes[code] if code is not None and code >= 0 else super().meaning(code)
+
+
+def coded_binary(
+    dialect: Dialect, column: Column, positive: frozenset[str], negative: frozenset[str]
+) -> CodedSpellings:
+    """Returns a column coded as POSITIVE or NEGATIVE by two lists of normalised values, and otherwise as UNLISTED."""
     codes: dict[str, int | None] = {
         "": None,
         **dict.fromkeys(positive, POSITIVE),
@@ -78,119 +119,96 @@ def two_sided(dialect: Dialect, column: Column, positive: frozenset[str], negati
     return CodedSpellings(dialect, column, lambda value: codes.get(normalise_answer(value), UNLISTED))
 
 
-class CodedClasses(CodedSpellings):
-    """Numbers the classes of a multiclass model as they are met."""
-
-    def __init__(self, dialect: Dialect, column: Column) -> None:
-        self._names: list[str] = []
-        super().__init__(dialect, column, self.code)
-
-    def code(self, value: object) -> int | None:
-        if not (name := normalise(value)):
-            return None
-        if name not in self._names:
-            if len(self._names) == MAX_CLASSES:
-                raise ConfigError(
-                    f"{self.column.key}: holds more than the limit of {MAX_CLASSES} classes; "
-                    "for numbers, write task: regression"
-                )
-            self._names.append(name)
-        return self._names.index(name)
-
-    def meaning(self, code: int | None) -> str | int:
-        return self._names[code] if code is not None and code >= 0 else super().meaning(code)
+def coded_numbers(dialect: Dialect, column: Column) -> CodedColumn:
+    """Returns the coded column of a regression, in which every usable number is POSITIVE."""
+    number = summable(dialect, column)
+    return CodedColumn(f"CASE WHEN {number} IS NULL THEN {_code_of_non_number(dialect, column)} ELSE {POSITIVE} END")
 
 
-def _not_a_number(dialect: Dialect, column: Column) -> str:
-    """The code of a value that is no number: unlisted, unless it is NULL, blank or NaN."""
+def coded_by_threshold(dialect: Dialect, score: Column, threshold: Column | float) -> CodedColumn:
+    """Returns a score coded as POSITIVE at or above the threshold, and as NEGATIVE below it."""
+    number = dialect.number(score.sql, score.type)
+    if isinstance(threshold, Column):
+        limit = dialect.number(threshold.sql, threshold.type)
+        if ColumnType.SINGLE in (score.type, threshold.type):
+            number, limit = _single_precision(dialect, number), _single_precision(dialect, limit)
+    else:
+        limit = comparable_literal(dialect, score, threshold)
+    return CodedColumn(
+        f"CASE WHEN {number} >= {limit} THEN {POSITIVE} WHEN {number} < {limit} THEN {NEGATIVE}"
+        f" WHEN {number} IS NULL THEN {_code_of_non_number(dialect, score)} END"
+    )
+
+
+def _code_of_non_number(dialect: Dialect, column: Column) -> str:
+    """Returns SQL for the code of a value that is no number: UNLISTED, unless it is NULL, blank or NaN."""
     if column.type.numeric and not dialect.untyped:
         return "NULL"
     return f"CASE WHEN TRIM({dialect.text(column.sql)}) <> '' THEN {UNLISTED} END"
 
 
-def coded_numbers(dialect: Dialect, column: Column) -> CodedColumn:
-    """For a regression, in which any number is usable."""
-    return CodedColumn(
-        f"CASE WHEN {summable(dialect, column)} IS NULL THEN {_not_a_number(dialect, column)} ELSE {POSITIVE} END"
-    )
+# Numbers
+
+
+def _single_precision(dialect: Dialect, number: str) -> str:
+    """Returns a number rounded to 4 bytes if it fits in them. If it does not, the cast is an error on some engines."""
+    single = f"CAST({number} AS {dialect.single_type})"
+    return f"CASE WHEN ABS({number}) BETWEEN 1e-37 AND 1e38 THEN {single} ELSE {number} END"
 
 
 def summable(dialect: Dialect, column: Column) -> str:
-    """A number whose fourth power neither overflows nor underflows, which is an error on PostgreSQL."""
+    """Returns a column as a number whose fourth power can be summed: a tiny one is 0, and a huge one NULL.
+
+    Overflow and underflow are errors on some engines.
+    """
     number = dialect.number(column.sql, column.type)
     return f"CASE WHEN ABS({number}) < 1e-60 THEN 0e0 WHEN ABS({number}) < 1e60 THEN {number} END"
 
 
-def comparable(dialect: Dialect, column: Column, limit: float) -> str:
-    """A limit in the column's own precision: a 4-byte 0.7 is less than an 8-byte one."""
+def comparable_literal(dialect: Dialect, column: Column, limit: float) -> str:
+    """Returns a limit as a literal in the column's own precision, since a 4-byte 0.7 is less than an 8-byte one."""
     if column.type is ColumnType.SINGLE and abs(limit) < 1e38:
         [limit] = struct.unpack("f", struct.pack("f", limit))
     return dialect.literal(float(limit))
 
 
-def _narrowed(dialect: Dialect, number: str) -> str:
-    """Rounded to 4 bytes where it fits. Beyond that, the cast is an error on PostgreSQL and DuckDB."""
-    single = f"CAST({number} AS {dialect.single_type})"
-    return f"CASE WHEN ABS({number}) BETWEEN 1e-37 AND 1e38 THEN {single} ELSE {number} END"
-
-
-def thresholded(dialect: Dialect, score: Column, threshold: Column | float) -> CodedColumn:
-    number = dialect.number(score.sql, score.type)
-    if isinstance(threshold, Column):
-        limit = dialect.number(threshold.sql, threshold.type)
-        if ColumnType.SINGLE in (score.type, threshold.type):
-            number, limit = (_narrowed(dialect, side) for side in (number, limit))
-    else:
-        limit = comparable(dialect, score, threshold)
-    return CodedColumn(
-        f"CASE WHEN {number} >= {limit} THEN {POSITIVE} WHEN {number} < {limit} THEN {NEGATIVE}"
-        f" WHEN {number} IS NULL THEN {_not_a_number(dialect, score)} END"
-    )
+# Dimensions
 
 
 @dataclass(frozen=True)
 class Dimension:
-    key: str
+    """A dimension is an expression to group by, with the function that names each of its fetched values."""
+
+    key: str  # where the config names it
     sql: str
-    name: Callable[[Any], str]
-    cap: int | None = None  # on distinct stored values; None where SQL itself bounds them
-    textual: bool = False
-    non_answer: Callable[[Any], str] = lambda _: ""  # the name of a stored value, if it is a non-answer
+    name_of: Callable[[Any], str]
+    max_values: int | None = None  # the limit on its distinct stored values; None where the SQL itself bounds them
+    textual: bool = False  # whether its values may be text, in which several spellings are one value
+    non_answer_of: Callable[[Any], str] = lambda _: ""  # the name of a value that is a non-answer, and otherwise ""
 
 
-def as_stored(table: Table, column: Column, cap: int, rename: Callable[[str], str] | None = None) -> Dimension:
-    def name(value: Any) -> str:
-        if column.type is ColumnType.SINGLE and value is not None:
-            value = float(f"{value:.6g}")  # engines widen a 4-byte float differently
-        return rename(normalise(value)) if rename else normalise(value) or MISSING
-
-    textual = table.dialect.untyped or not (column.type.numeric or column.type is ColumnType.BOOLEAN)
-    return Dimension(column.key, table.dialect.exact(column.sql, column.type), name, cap, textual)
-
-
-def binned(table: Table, column: Column, tests: list[str], name: Callable[[int], str]) -> Dimension:
-    """The index of the first test, such as `< 25`, that a number passes."""
-    number = table.dialect.number(column.sql, column.type)
-    cases = "".join(f" WHEN {number} {test} THEN {index}" for index, test in enumerate([*tests, "IS NOT NULL"]))
-    return Dimension(column.key, f"CASE{cases} END", lambda index: MISSING if index is None else name(int(index)))
-
-
-def grouping(table: Table, column: Column, options: Grouping, cap: int) -> Dimension:
+def configured_dimension(table: Table, column: Column, options: Grouping, max_values: int) -> Dimension:
+    """Returns the dimension of an attribute or a feature, with the `bins` and the `map` that the config gives it."""
     if options.bins:
         _require_numbers(table, column)
-        names = list(map(options.group if isinstance(options, Attribute) else str, options.bin_names))
-        tests = [f"< {comparable(table.dialect, column, edge)}" for edge in options.bins]
-        return binned(table, column, tests, names.__getitem__)
+        names = list(options.bin_names)
+        if isinstance(options, Attribute):
+            names = [options.group(name) for name in names]
+        tests = [f"< {comparable_literal(table.dialect, column, edge)}" for edge in options.bins]
+        return binned_dimension(table, column, tests, names.__getitem__)
     if not isinstance(options, Attribute):
-        return as_stored(table, column, cap)
-    return replace(
-        as_stored(table, column, cap + len(options.map), options.group),
-        non_answer=lambda value: name if options.is_non_answer(name := normalise(value)) else "",
-    )
+        return stored_dimension(table, column, max_values)
+
+    def non_answer_of(value: Any) -> str:
+        name = normalise(value)
+        return name if options.is_non_answer(name) else ""
+
+    dimension = stored_dimension(table, column, max_values + len(options.map), options.group)
+    return replace(dimension, non_answer_of=non_answer_of)
 
 
 def _require_numbers(table: Table, column: Column) -> None:
-    """Refuse bins on a column whose values would mostly end up as missing."""
+    """Refuses bins on a column whose values would mostly end up as missing."""
     if column.type.numeric:
         return
     dialect = table.dialect
@@ -201,3 +219,30 @@ def _require_numbers(table: Table, column: Column) -> None:
     )
     if numbers < filled / 2:
         raise ConfigError(f"{column.key}: has bins, but its values are not numbers; use map, or convert them with sql")
+
+
+def stored_dimension(
+    table: Table, column: Column, max_values: int, rename: Callable[[str], str] | None = None
+) -> Dimension:
+    """Returns the dimension of a column's values as they are stored. Each is named by `normalise`, then `rename`."""
+
+    def name_of(value: Any) -> str:
+        if column.type is ColumnType.SINGLE and value is not None:
+            value = float(f"{value:.6g}")  # engines widen a 4-byte float differently
+        name = normalise(value)
+        if rename:
+            return rename(name)
+        return name or MISSING
+
+    textual = table.dialect.untyped or not (column.type.numeric or column.type is ColumnType.BOOLEAN)
+    return Dimension(column.key, table.dialect.exact(column.sql, column.type), name_of, max_values, textual)
+
+
+def binned_dimension(table: Table, column: Column, tests: list[str], bin_name: Callable[[int], str]) -> Dimension:
+    """Returns the dimension of a number's bin: the index of the first test, such as `< 25`, that it passes.
+
+    A number that passes none is in one last bin.
+    """
+    number = table.dialect.number(column.sql, column.type)
+    cases = "".join(f" WHEN {number} {test} THEN {index}" for index, test in enumerate([*tests, "IS NOT NULL"]))
+    return Dimension(column.key, f"CASE{cases} END", lambda index: MISSING if index is None else bin_name(int(index)))

@@ -1,40 +1,45 @@
-"""Aggregates that show what is wrong with a table's times and ids.
+"""Looks into a table without fetching its rows: at its times, its ids, what its columns hold, and its indexes.
 
-What each column of a table holds, from aggregates of its first rows.
-
-Whether a column has an index that our statements can use, and the statement that would add one.
+`check` finds faults with these, and `init` guesses a config from them.
 """
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import sqlalchemy
 
 from exporter.core.durations import DAY, MINUTE, format_instant, parse_instant
 from exporter.core.errors import ConfigError
 from exporter.core.values import MISSING
-from exporter.source.dialects.base import ColumnType
-from exporter.source.schema.expressions import as_stored
+from exporter.source.dialects.base import MissingIndex
+from exporter.source.schema.expressions import stored_dimension
 from exporter.source.schema.source_schema import SourceSchema
 from exporter.source.schema.tables import SAMPLE_ROWS, Column, Table
-from exporter.source.schema.times import TimeColumn, time_column
+from exporter.source.schema.times import EARLIEST_EPOCH, LATEST_EPOCH, TimeColumn, time_column
 
-ENOUGH = 100_000  # counting stops here
-_ID_ROWS = 500_000
-_EARLIEST, _LATEST = 10**8, 4 * 10**9  # 1973 and 2096, between which an epoch's unit can be told
-_CLOCK_SKEW = 5 * MINUTE
+FEW_VALUES = 100  # the values of a column are listed only if it has no more than this
+_ENOUGH_ROWS = 100_000  # counting stops here
+_ID_ROWS = 500_000  # how many ids are searched for repeats
+_CLOCK_SKEW = 5 * MINUTE  # a time is in the future only if it is this far ahead
+_MAX_INDEX_NAME = 60  # characters, before the suffix
 
-FEW_VALUES = 100
 
-INDEXED_ENGINES = ("postgresql", "mysql", "sqlite")  # the others scan columns, and skip by their statistics
-_MAX_NAME = 60
-_PREFIX = 64  # characters of a MySQL TEXT column, which cannot be indexed whole
+def count_rows(table: Table, key: str, *conditions: str, enough: int = _ENOUGH_ROWS) -> int:
+    """Counts the rows that meet the conditions, and stops at `enough`."""
+    sql = f"SELECT COUNT(*) FROM {table.first_rows('1', enough, *conditions)}"
+    return int(table.database.rows(sql, key)[0][0])
+
+
+# Times
 
 
 @dataclass(frozen=True)
 class TimeSummary:
-    """Rows, and the range of the sound times. For text, the range is in whole days."""
+    """How many rows of a time column have each fault, and the range of its sound times in epoch seconds.
+
+    For times that are stored as text, the range is in whole days.
+    """
 
     null: int
     unreadable: int
@@ -43,92 +48,108 @@ class TimeSummary:
     newest: float | None
 
 
-@dataclass(frozen=True)
-class IdSummary:
-    rows: int
-    null: int
-    repeated: int
-
-
-def count_rows(table: Table, key: str, *conditions: str, enough: int = ENOUGH) -> int:
-    return int(table.database.rows(f"SELECT COUNT(*) FROM {table.first_rows('1', enough, *conditions)}", key)[0][0])
-
-
 def summarise_times(table: Table, time: TimeColumn, start: int, now: int) -> TimeSummary:
-    """Text is parsed only from `start` on. Before that, its shape is enough."""
-    sql, key, soon = time.column.sql, time.column.key, now + _CLOCK_SKEW
+    """Returns the faults and the range of a time column. Text before `start` is judged by its shape, and not parsed."""
+    sql, key = time.column.sql, time.column.key
+    soon = now + _CLOCK_SKEW
     if time.iso_text:
-        since, today, beyond = (f"'{format_instant(t)[:10]}'" for t in (start - DAY, now - DAY, now + 2 * DAY))
-        position = time.parsed(start, soon)
+        since, yesterday, beyond = (f"'{format_instant(t)[:10]}'" for t in (start - DAY, now - DAY, now + 2 * DAY))
+        parsed = time.parsed(start, soon)
         shaped = (
             f"{sql} LIKE '____-__-__%' AND {sql} BETWEEN '1000-01-01' AND '2999-12-31'"
             f" AND SUBSTR({sql}, 6, 2) BETWEEN '01' AND '12' AND SUBSTR({sql}, 9, 2) BETWEEN '01' AND '31'"
         )
-        # CASE, so that no engine parses text before it has seen the shape.
-        sound = f"CASE WHEN NOT ({shaped}) THEN 0 WHEN {sql} < {since} THEN 1 WHEN {position} IS NULL THEN 0 ELSE 1 END"
-        unreadable = f"{sound} = 0"
-        future = f"{sql} >= {today} AND CASE WHEN {shaped} THEN {position} END >= {soon}"
-        past, value = f"{shaped} AND {sql} < {beyond}", f"SUBSTR({sql}, 1, 10)"
+        # CASE keeps every engine from parsing text before it has seen the shape.
+        sound = f"CASE WHEN NOT ({shaped}) THEN 0 WHEN {sql} < {since} THEN 1 WHEN {parsed} IS NULL THEN 0 ELSE 1 END"
+        value = f"SUBSTR({sql}, 1, 10)"
+        is_past = f"{shaped} AND {sql} < {beyond}"
+        is_future = f"{sql} >= {yesterday} AND CASE WHEN {shaped} THEN {parsed} END >= {soon}"
+        is_unreadable = f"{sound} = 0"
     else:
-        future, past, value = time.within(soon, _LATEST), time.within(_EARLIEST, soon), time.position(start, soon)
-        unreadable = f"({value} < {time.literal(_EARLIEST)} OR {value} >= {time.literal(_LATEST)} OR {value} IS NULL)"
-    [ends] = table.database.rows(table.select(f"MIN({value}), MAX({value})", past), key)
-    oldest, newest = (_seconds(time, end) for end in ends)
-    faults = [f"({sql} IS NULL)", f"({sql} IS NOT NULL AND {unreadable})", f"({future})"]
-    sums = ", ".join(f"COUNT(CASE WHEN {fault} THEN 1 END)" for fault in faults)
-    [(null, unsound, ahead)] = table.database.rows(table.select(sums, f"({' OR '.join(faults)})"), key)
-    return TimeSummary(
-        null=null,
-        unreadable=unsound,
-        future=ahead,
-        oldest=oldest,
-        newest=newest and min(newest + (DAY - 1) * time.iso_text, now),
-    )
+        value = time.sortable(start, soon)
+        is_past = time.within(EARLIEST_EPOCH, soon)
+        is_future = time.within(soon, LATEST_EPOCH)
+        earliest, latest = time.literal(EARLIEST_EPOCH), time.literal(LATEST_EPOCH)
+        is_unreadable = f"({value} < {earliest} OR {value} >= {latest} OR {value} IS NULL)"
+
+    [ends] = table.database.rows(table.select(f"MIN({value}), MAX({value})", is_past), key)
+    oldest, newest = (_epoch_seconds(time, end) for end in ends)
+    if newest:
+        end_of_newest = newest + (DAY - 1) if time.iso_text else newest
+        newest = min(end_of_newest, now)
+
+    faults = [f"({sql} IS NULL)", f"({sql} IS NOT NULL AND {is_unreadable})", f"({is_future})"]
+    counts = ", ".join(f"COUNT(CASE WHEN {fault} THEN 1 END)" for fault in faults)
+    [(null, unreadable, future)] = table.database.rows(table.select(counts, f"({' OR '.join(faults)})"), key)
+    return TimeSummary(null=null, unreadable=unreadable, future=future, oldest=oldest, newest=newest)
 
 
-def _seconds(time: TimeColumn, value: object) -> float | None:
+def _epoch_seconds(time: TimeColumn, value: object) -> float | None:
+    """Returns the time of one end of the range, which for text is a date such as 2026-03-01."""
     if value is None:
         return None
     if not time.iso_text:
         return time.seconds(value)
     month, _, day = str(value).rpartition("-")
     try:
-        return parse_instant(f"{month}-01") + (int(day) - 1) * DAY  # also for February 30
+        return parse_instant(f"{month}-01") + (int(day) - 1) * DAY  # adding the days also works for February 30
     except ValueError:
         return None
 
 
+# Ids
+
+
+@dataclass(frozen=True)
+class IdSummary:
+    """How many rows were looked at, how many of them have no id, and how many repeat an earlier id."""
+
+    rows: int
+    null: int
+    repeated: int
+
+
 def summarise_ids(table: Table, column: Column, *conditions: str) -> IdSummary:
+    """Returns the faults of the ids among the first rows that meet the conditions."""
     ids = table.first_rows(table.dialect.join_key(column.sql, column.type), _ID_ROWS, *conditions)
-    [(rows, filled, distinct)] = table.database.rows(
-        f"SELECT COUNT(*), COUNT(v), COUNT(DISTINCT v) FROM {ids}", column.key
-    )
-    return IdSummary(rows, rows - filled, filled - distinct)
+    sql = f"SELECT COUNT(*), COUNT(v), COUNT(DISTINCT v) FROM {ids}"
+    [(rows, filled, distinct)] = table.database.rows(sql, column.key)
+    return IdSummary(rows=rows, null=rows - filled, repeated=filled - distinct)
 
 
 def matching_ids(outcomes: Table, reference: Column, predictions: Table, key: Column) -> tuple[int, int]:
-    """How many of the first outcome rows name a prediction, and how many were looked at."""
+    """Returns how many of the first outcome rows name a prediction, and how many were looked at.
+
+    `reference` is the column of the outcomes that should hold values of `key`, the predictions' id.
+    """
     ids = outcomes.first_rows(reference.sql, SAMPLE_ROWS)
     with outcomes.database.session(reference.key) as session:
-        [(found,)] = session.rows(f"SELECT COUNT(*) FROM {ids} WHERE r.v IN ({predictions.select(key.sql)})")
+        [(matching,)] = session.rows(f"SELECT COUNT(*) FROM {ids} WHERE r.v IN ({predictions.select(key.sql)})")
         [(rows,)] = session.rows(f"SELECT COUNT(*) FROM {ids}")
-    return found, rows
+    return matching, rows
 
 
 def predictions_with_outcomes(schema: SourceSchema) -> dict[int | None, int]:
-    """By the prediction's code, among the first that have an outcome."""
+    """Counts the first predictions that have an outcome, by the prediction's code."""
     assert schema.label is not None
-    table, known = schema.predictions, f"{schema.label.sql} IS NOT NULL"
+    table = schema.predictions
+    has_outcome = f"{schema.label.sql} IS NOT NULL"
     if schema.outcomes and schema.outcome_id and schema.id:
-        ids = schema.outcomes.first_rows(schema.outcome_id.sql, SAMPLE_ROWS, known)
-        known = f"{schema.id.sql} IN (SELECT v FROM {ids})"
-    found = table.database.rows(schema.commonest(table.first_rows(schema.prediction.sql, SAMPLE_ROWS, known)))
-    return {row[0]: row[1] for row in found}
+        ids = schema.outcomes.first_rows(schema.outcome_id.sql, SAMPLE_ROWS, has_outcome)
+        has_outcome = f"{schema.id.sql} IN (SELECT v FROM {ids})"
+    codes = table.first_rows(schema.prediction.sql, SAMPLE_ROWS, has_outcome)
+    return {row[0]: row[1] for row in table.database.rows(schema.commonest(codes))}
+
+
+# What the columns hold
 
 
 @dataclass(frozen=True)
 class ColumnContents:
-    """Each fact costs a statement, so it is fetched only when it is asked for."""
+    """What one column holds, going by its first values that are not NULL.
+
+    Each fact costs a statement, so it is fetched only when it is asked for.
+    """
 
     table: Table
     name: str
@@ -137,97 +158,110 @@ class ColumnContents:
     def column(self) -> Column:
         return self.table.column(f'column "{self.name}"', self.name)
 
-    def _aggregate(self, of: str, sql: str) -> tuple[float, float]:
-        rows = self.table.first_rows(sql, ENOUGH, f"{sql} IS NOT NULL")
-        [(first, second)] = self.table.database.rows(f"SELECT {of} FROM {rows}", self.column.key)
-        return first or 0, second or 0
-
-    @cached_property
-    def _sizes(self) -> tuple[float, float]:
-        exact = self.table.dialect.exact(self.column.sql, self.column.type)
-        return self._aggregate("COUNT(*), COUNT(DISTINCT v)", exact)
-
     @property
     def filled(self) -> int:
-        return int(self._sizes[0])
+        """The number of values that were looked at."""
+        return int(self._filled_and_distinct[0])
 
     @property
     def distinct(self) -> int:
-        return int(self._sizes[1])
+        """The number of distinct values, as they are stored."""
+        return int(self._filled_and_distinct[1])
 
     @cached_property
     def span(self) -> tuple[float, float] | None:
-        """The least and the greatest, for numbers."""
+        """The least and the greatest value, or None for a column that is not numeric."""
         if not self.column.type.numeric:
             return None
-        return self._aggregate("MIN(v), MAX(v)", self.table.dialect.number(self.column.sql, self.column.type))
+        return self._two_aggregates("MIN(v), MAX(v)", self.table.dialect.number(self.column.sql, self.column.type))
 
     @cached_property
     def values(self) -> dict[str, int]:
-        """Rows by normalised value, the commonest first. Empty for a column with many values."""
+        """The number of rows with each normalised value, the commonest first. It is empty if there are many values."""
         if self.distinct > FEW_VALUES:
             return {}
-        stored = as_stored(self.table, self.column, FEW_VALUES)
-        rows = self.table.first_rows(stored.sql, ENOUGH, f"{self.column.sql} IS NOT NULL")
-        sql = f"SELECT v, COUNT(*) FROM {rows} GROUP BY v {self.table.dialect.first(FEW_VALUES)}"
-        found: dict[str, int] = {}
-        for value, number in self.table.database.rows(sql, self.column.key):
-            if (name := stored.name(value)) != MISSING:
-                found[name] = found.get(name, 0) + number
-        return dict(sorted(found.items(), key=lambda item: (-item[1], item[0])))
+        dimension = stored_dimension(self.table, self.column, FEW_VALUES)
+        relation = self.table.first_rows(dimension.sql, _ENOUGH_ROWS, f"{self.column.sql} IS NOT NULL")
+        sql = f"SELECT v, COUNT(*) FROM {relation} GROUP BY v {self.table.dialect.limit(FEW_VALUES)}"
+        counts: dict[str, int] = {}
+        for value, rows in self.table.database.rows(sql, self.column.key):
+            name = dimension.name_of(value)
+            if name != MISSING:
+                counts[name] = counts.get(name, 0) + rows
+        return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
     @cached_property
     def time(self) -> TimeColumn | None:
+        """The column read as times in UTC, or None if it holds none."""
         try:
             return time_column(self.table, self.column, "UTC")
         except ConfigError:
             return None
+
+    @cached_property
+    def _filled_and_distinct(self) -> tuple[float, float]:
+        exact = self.table.dialect.exact(self.column.sql, self.column.type)
+        return self._two_aggregates("COUNT(*), COUNT(DISTINCT v)", exact)
+
+    def _two_aggregates(self, aggregates: str, sql: str) -> tuple[float, float]:
+        """Returns two aggregates of `v`, the first values of an expression, with 0 in place of NULL."""
+        relation = self.table.first_rows(sql, _ENOUGH_ROWS, f"{sql} IS NOT NULL")
+        [(first, second)] = self.table.database.rows(f"SELECT {aggregates} FROM {relation}", self.column.key)
+        return first or 0, second or 0
 
 
 def contents_of(table: Table) -> list[ColumnContents]:
     return [ColumnContents(table, name) for name in table.column_names]
 
 
+# Indexes
+
+
 class Indexes:
-    """Of a table. A view or query has none that can be seen."""
+    """The indexes of a table, as the engine's catalogue lists them. `where` is the config's condition on its rows."""
 
     def __init__(self, table: Table, where: str | None) -> None:
         self._table = table
-        self._filtered = set(re.findall(r"\w+", (where or "").lower()))
+        self._words_in_where = set(re.findall(r"\w+", (where or "").lower()))
         self._inspector = sqlalchemy.inspect(table.dialect.engine)
         self._schema = table.parts[-2] if len(table.parts) > 1 else None
 
     @property
     def visible(self) -> bool:
-        parts = self._table.parts
-        return bool(parts) and parts[-1].lower() not in map(str.lower, self._inspector.get_view_names(self._schema))
+        """Whether the indexes can be seen, which those behind a view or a query cannot."""
+        if not self._table.parts:
+            return False
+        views = [name.lower() for name in self._inspector.get_view_names(self._schema)]
+        return self._table.parts[-1].lower() not in views
 
-    def serve(self, name: str) -> bool:
-        """An index serves a column that comes first in it, or after columns that `where` fixes."""
-        place = self._table.parts[-1], self._schema
-        lists: list[list[str]] = [self._inspector.get_pk_constraint(*place)["constrained_columns"]]
-        for index in self._inspector.get_indexes(*place, include_auto_indexes=True):
-            options = index.get("dialect_options", {})
-            partial = any(key.endswith("_where") for key in options)
-            if not options.get("postgresql_invalid") and (self._filtered or not partial):
-                lists.append([column or "" for column in index["column_names"]])
-        return any(
-            name in columns and self._filtered.issuperset(map(str.lower, columns[: columns.index(name)]))
-            for columns in lists
+    def serve(self, column_name: str) -> bool:
+        """Returns whether an index has the column first, or after only columns that `where` fixes."""
+        for columns in self._usable_indexes():
+            if column_name in columns:
+                leading = columns[: columns.index(column_name)]
+                if all(name.lower() in self._words_in_where for name in leading):
+                    return True
+        return False
+
+    def _usable_indexes(self) -> list[list[str]]:
+        """Returns the columns of the primary key and of each valid index. A partial index counts only with `where`."""
+        table_name = self._table.parts[-1]
+        usable = [self._inspector.get_pk_constraint(table_name, self._schema)["constrained_columns"]]
+        for index in self._inspector.get_indexes(table_name, self._schema, include_auto_indexes=True):
+            is_partial = any(option.endswith("_where") for option in index.get("dialect_options", {}))
+            if self._table.dialect.index_is_valid(index) and (self._words_in_where or not is_partial):
+                usable.append([name or "" for name in index["column_names"]])
+        return usable
+
+    def create_statement(self, column: Column) -> str:
+        """Returns the statement with which the user can add an index on a column."""
+        table = self._table
+        index = MissingIndex(
+            name=re.sub(r"\W+", "_", f"{table.parts[-1]}_{column.name}")[-_MAX_INDEX_NAME:] + "_ix",
+            schema=self._schema,
+            table=table.parts[-1],
+            table_sql=table.sql,
+            column=str(column.name),
+            column_type=column.type,
         )
-
-    def create(self, column: Column) -> str:
-        table, backend = self._table, self._table.database.backend
-        name = table.dialect.identifier(re.sub(r"\W+", "_", f"{table.parts[-1]}_{column.name}")[-_MAX_NAME:] + "_ix")
-        indexed, target, manner = column.sql, table.sql, ""
-        if backend == "sqlite":
-            target = table.dialect.identifier(table.parts[-1])
-        elif backend == "mysql" and column.type is ColumnType.TEXT:
-            types = {c["name"]: c["type"] for c in self._inspector.get_columns(table.parts[-1], self._schema)}
-            if not 0 < (getattr(types[str(column.name)], "length", None) or 0) <= 255:
-                indexed += f"({_PREFIX})"
-        elif backend == "postgresql":
-            # Without CONCURRENTLY the build blocks the user's writes, but a partitioned table refuses it.
-            sql = f"SELECT 1 FROM pg_partitioned_table WHERE partrelid = to_regclass({table.dialect.string(table.sql)})"
-            manner = "" if table.database.rows(sql, table.key) else "CONCURRENTLY "
-        return f"CREATE INDEX {manner}{name} ON {target} ({indexed});"
+        return table.dialect.create_index(index, partial(table.database.rows, key=table.key))

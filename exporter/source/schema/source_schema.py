@@ -1,4 +1,4 @@
-"""A model's config, resolved against the live database into SQL expressions."""
+"""Resolves the columns that a model's config names against the live database, into SQL expressions."""
 
 from dataclasses import replace
 
@@ -10,30 +10,44 @@ from exporter.core.errors import ConfigError
 from exporter.core.values import normalise_answer
 from exporter.source.connection import Database
 from exporter.source.dialects.base import ColumnType
-from exporter.source.schema import expressions
-from exporter.source.schema.expressions import CodedClasses, CodedColumn, CodedSpellings, Dimension, as_stored, grouping
+from exporter.source.schema.expressions import (
+    CodedClasses,
+    CodedColumn,
+    CodedSpellings,
+    Dimension,
+    coded_binary,
+    coded_by_threshold,
+    coded_numbers,
+    configured_dimension,
+    stored_dimension,
+)
 from exporter.source.schema.tables import Column, Table
 from exporter.source.schema.times import TimeColumn, time_column
 
 MAX_VERSIONS = 1000
-SPELLINGS_AT_ONCE = 200
+_SPELLINGS_AT_ONCE = 200
 
 
 class SourceSchema:
-    """Making one reads only names, types and aggregates of small samples."""
+    """A source schema is the tables and columns of one model, as they were found in the database.
+
+    Making one reads only names, types, and aggregates of small samples.
+    """
 
     def __init__(self, database: Database, name: str, model: Model) -> None:
         self.model = model
         self.key = f"models.{name}"
         self.dialect = database.dialect
+
         written = model.predictions
-        table = self.predictions = Table(database, f"{self.key}.predictions", written)
-        self.time = time_column(table, self._column("time", written.time), written.timezone)
+        self.predictions = Table(database, f"{self.key}.predictions", written)
+        self.time = time_column(self.predictions, self._column("time", written.time), written.timezone)
         self.id = self._column("id", written.id) if written.id else None
         self.score = self._column("score", written.score) if written.score else None
         self.prediction = self._prediction()
         self.decision = self._decision()
         self.weight = self._weight()
+
         self.attributes = self._attributes()
         self.segment = self._dimension("split_by", model.split_by, model.max_segments)
         self.levels = {
@@ -41,30 +55,36 @@ class SourceSchema:
             AggregationKind.STRATA: self._dimension("control", model.control, model.max_groups),
         }
         self.features = {
-            feature: table.column(f"{self.key}.features.{feature}", options.expression(feature))
+            feature: self.predictions.column(f"{self.key}.features.{feature}", options.expression(feature))
             for feature, options in model.features.items()
         }
+
         self.outcomes: Table | None = None  # only when they have a table of their own
         self.outcome_id: Column | None = None
         self.inserted_at: TimeColumn | None = None
-        self._ids_known = True
         self.label: CodedColumn | None = None
         self.target: Column | None = None  # a regression's outcome
+        self._id_type_known = True
         if model.outcomes:
-            self._map_outcomes(model.outcomes)
+            self._resolve_outcomes(model.outcomes)
 
     @property
     def settled(self) -> bool:
-        """False while an empty table hides the form of its times, or the type of its ids."""
-        ordered = self.model.outcomes is not None and self.model.outcomes.inserted_at is not None
-        return self.time is not None and self._ids_known and (self.inserted_at is not None or not ordered)
+        """Whether all is known. It is not while an empty table hides the form of its times, or the type of its ids."""
+        wants_inserted_at = self.model.outcomes is not None and self.model.outcomes.inserted_at is not None
+        if wants_inserted_at and self.inserted_at is None:
+            return False
+        return self.time is not None and self._id_type_known
 
     @property
     def favorable_code(self) -> int:
         return NEGATIVE if self.model.favorable == "negative" else POSITIVE
 
-    def outcome(self, code: int | None, prediction: str | int) -> str | int:
-        """What a fetched outcome code means. NULL is no outcome row, or no label in the predictions' own table."""
+    def outcome_meaning(self, code: int | None, prediction: str | int) -> str | int:
+        """Returns what a fetched outcome code stands for in a cell of the counts.
+
+        The code is None where there is no outcome row, or no label in the predictions' own table.
+        """
         outcomes = self.model.outcomes
         if outcomes is None or self.label is None:
             return UNKNOWN
@@ -74,116 +94,135 @@ class SourceSchema:
             return ABSENT_POSITIVE if positive else ABSENT_NEGATIVE
         return self.label.meaning(code)
 
+    def label_lists(self, outcomes: Outcomes) -> tuple[frozenset[str], frozenset[str]]:
+        """Returns the labels of the positive class, and those of the negative class."""
+        favorable, unfavorable = outcomes.lists
+        return (favorable, unfavorable) if self.favorable_code == POSITIVE else (unfavorable, favorable)
+
+    def spelled_columns(self) -> list[tuple[Table, CodedSpellings]]:
+        """Returns the columns that are coded by their spellings, each with its table."""
+        columns = (
+            (self.predictions, self.prediction),
+            (self.predictions, self.decision),
+            (self.outcomes or self.predictions, self.label),
+        )
+        return [(table, coded) for table, coded in columns if isinstance(coded, CodedSpellings)]
+
+    def commonest(self, relation: str, rows: int = _SPELLINGS_AT_ONCE) -> str:
+        """Returns a SELECT of the commonest values of a relation's column `v`, with their counts."""
+        return f"SELECT v, COUNT(*) FROM {relation} GROUP BY v ORDER BY COUNT(*) DESC, v {self.dialect.limit(rows)}"
+
     def _column(self, key: str, written: str | Sql) -> Column:
+        """Returns the column that the config has under `predictions.<key>`."""
         return self.predictions.column(f"{self.key}.predictions.{key}", written)
 
-    def _dimension(self, key: str, written: str | Sql | None, cap: int) -> Dimension | None:
-        table = self.predictions
-        return as_stored(table, table.column(f"{self.key}.{key}", written), cap) if written else None
+    def _dimension(self, key: str, written: str | Sql | None, max_values: int) -> Dimension | None:
+        if not written:
+            return None
+        column = self.predictions.column(f"{self.key}.{key}", written)
+        return stored_dimension(self.predictions, column, max_values)
 
     def _attributes(self) -> dict[str, Dimension]:
-        table, dimensions = self.predictions, {}
+        dimensions = {}
         for name, options in self.model.attributes.items():
-            column = table.column(f"{self.key}.attributes.{name}", options.expression(name))
-            dimensions[name] = grouping(table, column, options, self.model.max_groups)
+            column = self.predictions.column(f"{self.key}.attributes.{name}", options.expression(name))
+            dimensions[name] = configured_dimension(self.predictions, column, options, self.model.max_groups)
         return dimensions
 
-    def _coder(self, table: Table, column: Column, positive: frozenset[str], negative: frozenset[str]) -> CodedColumn:
+    def _coded(self, table: Table, column: Column, positive: frozenset[str], negative: frozenset[str]) -> CodedColumn:
+        """Returns a column coded for the model's task. It knows the spellings that a sample of the column holds."""
         if self.model.task == "regression":
-            return expressions.coded_numbers(self.dialect, column)
-        binary = self.model.task == "binary"
-        words = (
-            expressions.two_sided(self.dialect, column, positive, negative)
-            if binary
-            else CodedClasses(self.dialect, column)
-        )
-        words.learn(row[0] for row in table.database.rows(self.commonest(table.sample(words.stored)), column.key))
-        return words
-
-    def commonest(self, relation: str, rows: int = SPELLINGS_AT_ONCE) -> str:
-        """SQL for the commonest values of a relation's column `v`, with their counts."""
-        return f"SELECT v, COUNT(*) FROM {relation} GROUP BY v ORDER BY COUNT(*) DESC, v {self.dialect.first(rows)}"
+            return coded_numbers(self.dialect, column)
+        if self.model.task == "binary":
+            coded = coded_binary(self.dialect, column, positive, negative)
+        else:
+            coded = CodedClasses(self.dialect, column)
+        spellings = table.database.rows(self.commonest(table.sample(coded.stored)), column.key)
+        coded.learn(row[0] for row in spellings)
+        return coded
 
     def _prediction(self) -> CodedColumn:
+        """Returns the coded prediction, from its own column or else from the score and the threshold."""
         written = self.model.predictions
         if written.prediction is not None:
             column = self._column("prediction", written.prediction)
             if self.model.task == "regression":
                 self.score = column
-            return self._coder(self.predictions, column, *written.lists)
+            return self._coded(self.predictions, column, *written.lists)
         assert self.score is not None
         assert written.threshold is not None
-        limit = written.threshold
-        return expressions.thresholded(
-            self.dialect, self.score, limit if isinstance(limit, float) else self._column("threshold", limit)
-        )
+        if isinstance(written.threshold, float):
+            return coded_by_threshold(self.dialect, self.score, written.threshold)
+        return coded_by_threshold(self.dialect, self.score, self._column("threshold", written.threshold))
 
     def _decision(self) -> CodedColumn | None:
-        """Read by the predictions' lists, and by the yes/no words where those lists leave them free."""
+        """Returns the decision, coded by the predictions' lists, and by the yes/no words if those leave them free."""
         written = self.model.predictions
         if written.decision is None:
             return None
         positive, negative = written.lists
-        if not (positive | negative) & {"0", "1"}:
+        if (positive | negative).isdisjoint({"0", "1"}):
             positive, negative = positive | {"1"}, negative | {"0"}
-        return self._coder(self.predictions, self._column("decision", written.decision), positive, negative)
+        return self._coded(self.predictions, self._column("decision", written.decision), positive, negative)
 
     def _weight(self) -> str | dict[int, float] | None:
-        """1 ÷ the sample rate: SQL that is NULL for an invalid rate, or a number for each prediction code."""
-        rate = self.model.predictions.sample_rate
-        if rate is None:
+        """Returns a row's weight, 1 ÷ its sample rate, or None for a log that is not sampled.
+
+        The weight is either SQL that is NULL for an invalid rate, or a number for each prediction code.
+        """
+        sample_rate = self.model.predictions.sample_rate
+        if sample_rate is None:
             return None
-        if isinstance(rate, float):
-            return f"CAST({self.dialect.literal(1 / rate)} AS {self.dialect.double_type})"
-        if isinstance(rate, dict):
+        if isinstance(sample_rate, float):
+            return f"CAST({self.dialect.literal(1 / sample_rate)} AS {self.dialect.double_type})"
+        if isinstance(sample_rate, dict):
             weights: dict[int, float] = {}
-            for name, share in rate.items():
-                if weights.setdefault(self._class_code(name), 1 / share) != 1 / share:
+            for name, rate in sample_rate.items():
+                weight = weights.setdefault(self._class_code(name), 1 / rate)
+                if weight != 1 / rate:
                     raise ConfigError(f"{self.key}.predictions.sample_rate: one class has two rates; use a column")
             return weights
-        column = self._column("sample_rate", rate)
+        column = self._column("sample_rate", sample_rate)
         number = self.dialect.number(column.sql, column.type)
         return f"CASE WHEN {number} > 1e-12 AND {number} <= 1 THEN 1 / {number} END"
 
     def _class_code(self, name: str) -> int:
+        """Returns the prediction code of a class that `sample_rate` names."""
         if isinstance(self.prediction, CodedClasses):
             return self.prediction.code(name) or 0
         positive, negative = self.model.predictions.lists
-        known = {"positive": POSITIVE, "negative": NEGATIVE}
-        known |= dict.fromkeys(positive, POSITIVE) | dict.fromkeys(negative, NEGATIVE)
-        if normalise_answer(name) not in known:
-            raise ConfigError(f'{self.key}.predictions.sample_rate: no class "{name}"; choose from {", ".join(known)}')
-        return known[normalise_answer(name)]
+        codes = {"positive": POSITIVE, "negative": NEGATIVE}
+        codes |= dict.fromkeys(positive, POSITIVE) | dict.fromkeys(negative, NEGATIVE)
+        if normalise_answer(name) not in codes:
+            raise ConfigError(f'{self.key}.predictions.sample_rate: no class "{name}"; choose from {", ".join(codes)}')
+        return codes[normalise_answer(name)]
 
-    def _map_outcomes(self, written: Outcomes) -> None:
-        key, table = f"{self.key}.outcomes", self.predictions
+    def _resolve_outcomes(self, written: Outcomes) -> None:
+        key = f"{self.key}.outcomes"
+        table = self.predictions
         if written.id is not None and self.id is not None:
             table = self.outcomes = Table(table.database, key, written)
             self.outcome_id = table.column(f"{key}.id", written.id)
-            if self.dialect.untyped:
-                self._ids_known = bool(table.database.rows(f"{table.select('1')} {self.dialect.first(1)}", key))
-            ids = (self.id, self.outcome_id)
-            if ids[0].type is not ids[1].type and not all(column.type.numeric for column in ids):
-                self.id, self.outcome_id = (
-                    c
-                    if c.type is ColumnType.TEXT
-                    else replace(c, sql=self.dialect.text(c.sql), type=ColumnType.TEXT, name=None)
-                    for c in ids
-                )
+            if self.dialect.untyped:  # only a value can show the type of the ids
+                self._id_type_known = bool(table.database.rows(f"{table.select('1')} {self.dialect.limit(1)}", key))
+            both_numeric = self.id.type.numeric and self.outcome_id.type.numeric
+            if self.id.type is not self.outcome_id.type and not both_numeric:
+                self.id, self.outcome_id = self._as_text(self.id), self._as_text(self.outcome_id)
         if written.inserted_at is not None:
             column = table.column(f"{key}.inserted_at", written.inserted_at)
             self.inserted_at = time_column(table, column, self.model.predictions.timezone)
-        good, bad = written.lists
-        positive_is_good = self.favorable_code == POSITIVE
         if written.label is None:
-            self.label = CodedColumn(str(int((written.absent_means == "unfavorable") == positive_is_good)))
+            # In a table of events, having a row means the opposite of having none.
+            row_is_favorable = written.absent_means == "unfavorable"
+            row_is_positive = row_is_favorable == (self.favorable_code == POSITIVE)
+            self.label = CodedColumn(str(POSITIVE if row_is_positive else NEGATIVE))
             return
         column = table.column(f"{key}.label", written.label)
-        self.label = self._coder(table, column, *((good, bad) if positive_is_good else (bad, good)))
+        self.label = self._coded(table, column, *self.label_lists(written))
         if self.model.task == "regression":
             self.target = column
 
-    def vocabularies(self) -> list[tuple[Table, CodedSpellings]]:
-        own = self.predictions
-        coders = ((own, self.prediction), (own, self.decision), (self.outcomes or own, self.label))
-        return [(table, coder) for table, coder in coders if isinstance(coder, CodedSpellings)]
+    def _as_text(self, column: Column) -> Column:
+        if column.type is ColumnType.TEXT:
+            return column
+        return replace(column, sql=self.dialect.text(column.sql), type=ColumnType.TEXT, name=None)

@@ -1,11 +1,7 @@
-"""SQL for a time column in any of its stored forms.
+"""Writes the SQL that compares and buckets times, however a column stores them.
 
-SQL for times that are stored as ISO 8601 text, which sorts only roughly as the times do.
-
-Wall-clock times in a zone, worked out here because a server may lack the zone tables.
-
-A wall time that occurs twice is read as the first. One that the clocks skipped is read as the moment before
-they jumped. Later wall times are then never earlier instants, so a range of instants is a range of wall times.
+A column may hold timestamps with or without a time zone, dates, epoch numbers, or ISO 8601 text. Times in Python are
+epoch seconds, and a range runs from `start` up to but not including `stop`.
 """
 
 import re
@@ -23,35 +19,28 @@ from exporter.core.errors import ConfigError
 from exporter.source.dialects.base import ColumnType, Dialect
 from exporter.source.schema.tables import Column, Table
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)? ?(Z|z|UTC|[+-]\d\d(:?\d\d)?)?)?")
 EPOCH_UNITS = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds", 10**9: "nanoseconds"}
-# The position of text that is no time is this plus the start of the range. It is later than any time, so the
-# newest position of a count shows that the count met some, at no cost for the other rows.
+# An epoch's unit can be told between 1973 and 2096. Numbers such as 20260301 and 20260301120000 fall outside.
+EARLIEST_EPOCH = 10**8
+LATEST_EPOCH = 4 * 10**9
+
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)? ?(Z|z|UTC|[+-]\d\d(:?\d\d)?)?)?")
+# The sortable form of text that is no time is this plus the start of the range. That is later than any time, so the
+# newest time of a count shows that the count met such text, at no cost for the other rows.
 _UNREADABLE = 10**12
-
 _WIDEST_OFFSET = 15 * HOUR
-
-_STRETCH = 256 * DAY
-
-
-def ladder(sql: str, edges: Sequence[str], first: int) -> str:
-    """`first` plus the number of edges that a value has reached, found by halving."""
-    if not edges:
-        return str(first)
-    middle = len(edges) // 2
-    below, above = ladder(sql, edges[:middle], first), ladder(sql, edges[middle + 1 :], first + middle + 1)
-    return f"CASE WHEN {sql} < {edges[middle]} THEN {below} ELSE {above} END"
+_TRANSITION_BLOCK = 256 * DAY  # a zone's changes of offset are searched for, and cached, in blocks this long
 
 
 @dataclass(frozen=True)
 class TimeColumn:
-    """A `position` sorts as the time does and compares with a `literal`: the bare column, unless that is text."""
+    """A column of times, with the form in which it stores them."""
 
     table: Table
     column: Column
-    zone: str = "UTC"
-    scale: int = 0  # of an epoch: units in a second
-    dates: bool = False  # whole days, which are taken as UTC days
+    zone: str = "UTC"  # of the times that do not state their own
+    scale: int = 0  # for an epoch number, its units in a second; otherwise 0
+    dates: bool = False  # whether it holds whole days, which are taken as UTC days
 
     @property
     def dialect(self) -> Dialect:
@@ -61,48 +50,55 @@ class TimeColumn:
     def iso_text(self) -> bool:
         return self.column.type is ColumnType.TEXT and not self.scale
 
-    def position(self, start: int, stop: int) -> str:
-        """Exact for times from `start` to `stop`."""
+    def sortable(self, start: int, stop: int) -> str:
+        """Returns SQL that sorts as the time does, and can be compared with a `literal`.
+
+        That is the bare column, unless the column is text. It is exact for the times from `start` to `stop`.
+        """
         if self.iso_text:
             unreadable = f"CASE WHEN {self.column.sql} <> '' THEN {_UNREADABLE + start} END"
             return f"COALESCE({self.parsed(start, stop)}, {unreadable})"
-        return (
-            self.dialect.number(self.column.sql, ColumnType.TEXT)
-            if self.column.type is ColumnType.TEXT
-            else self.column.sql
-        )
+        if self.column.type is ColumnType.TEXT:
+            return self.dialect.number(self.column.sql, ColumnType.TEXT)
+        return self.column.sql
 
-    def order(self, start: int, stop: int) -> str:
-        """The position, down to fractions of a second. NULL for text that is no time."""
+    def sortable_with_fraction(self, start: int, stop: int) -> str:
+        """Returns SQL like `sortable`, but exact to fractions of a second, and NULL for text that is no time."""
         if not self.iso_text:
-            return self.position(start, stop)
-        rest = f"REPLACE(SUBSTR({self.column.sql}, 20), ',', '.')"
-        fraction = f"CASE WHEN {rest} LIKE '.%' THEN {self.dialect.fraction(rest)} ELSE 0 END"
+            return self.sortable(start, stop)
+        after_seconds = f"REPLACE(SUBSTR({self.column.sql}, 20), ',', '.')"
+        fraction = f"CASE WHEN {after_seconds} LIKE '.%' THEN {self.dialect.parse_fraction(after_seconds)} ELSE 0 END"
         return f"({self.parsed(start, stop)} + {fraction})"
 
     def literal(self, seconds: int) -> str:
+        """Returns a time as a literal to compare with `sortable`. For a column of dates, it is rounded up to a day."""
         if self.scale or self.iso_text:
             return str(seconds * (self.scale or 1))
         if self.column.type is ColumnType.DATE:
-            return f"DATE '{format_utc(seconds + DAY - 1, '%Y-%m-%d')}'"
+            return f"DATE '{_format_utc(seconds + DAY - 1, '%Y-%m-%d')}'"
         zoned = self.column.type is ColumnType.INSTANT
-        moment = seconds if zoned or self.zone == "UTC" else wall_time(self.zone, seconds)
-        return self.dialect.timestamp(format_utc(moment, "%Y-%m-%d %H:%M:%S"), zoned=zoned)
+        moment = seconds if zoned or self.zone == "UTC" else _wall_time(self.zone, seconds)
+        return self.dialect.timestamp_literal(_format_utc(moment, "%Y-%m-%d %H:%M:%S"), zoned=zoned)
 
-    def seconds(self, position: Any) -> float:
-        """Epoch seconds of a fetched position. Text that is no time is refused, since no window could hold its row."""
-        if isinstance(position, datetime):
+    def seconds(self, fetched: Any) -> float:
+        """Returns the epoch seconds of a fetched value of `sortable`.
+
+        Text that is no time is refused, since no window could hold its row.
+        """
+        if isinstance(fetched, datetime):
             zone = UTC if self.column.type is ColumnType.INSTANT else ZoneInfo(self.zone)
-            return (position if position.tzinfo else position.replace(tzinfo=zone)).timestamp()
-        if isinstance(position, date):
-            return (position - date(1970, 1, 1)).days * DAY
-        if self.iso_text and position >= _UNREADABLE:
-            raise self._unreadable(int(position) - _UNREADABLE)
-        return float(position) / (self.scale or 1)
+            return (fetched if fetched.tzinfo else fetched.replace(tzinfo=zone)).timestamp()
+        if isinstance(fetched, date):
+            return (fetched - date(1970, 1, 1)).days * DAY
+        if self.iso_text and fetched >= _UNREADABLE:
+            raise self._unreadable_error(start=int(fetched) - _UNREADABLE)
+        return float(fetched) / (self.scale or 1)
 
-    def _unreadable(self, start: int) -> ConfigError:
-        text, stop = self.column.sql, start + 20 * 365 * DAY
-        sql = self.table.select(f"MIN({text})", iso_near(text, start, stop), f"{self.parsed(start, stop)} IS NULL")
+    def _unreadable_error(self, start: int) -> ConfigError:
+        """Returns an error that quotes the first text from `start` on that is no time."""
+        text = self.column.sql
+        stop = start + 20 * 365 * DAY
+        sql = self.table.select(f"MIN({text})", _iso_near(text, start, stop), f"{self.parsed(start, stop)} IS NULL")
         [(value,)] = self.table.database.rows(sql, self.column.key)
         return ConfigError(
             f'{self.column.key}: "{str(value)[:40]}" is not an ISO 8601 time that exists; '
@@ -110,164 +106,194 @@ class TimeColumn:
         )
 
     def within(self, start: int, stop: int) -> str:
-        """A condition that an index on the column can serve. It lets in text that is no time, but sorts near."""
+        """Returns the condition that the time is in a range, in a form that an index on the column can serve.
+
+        It lets in text that is no time but sorts near the range, so that `seconds` can refuse it.
+        """
         if not self.iso_text:
-            position = self.position(start, stop)
-            return f"{position} >= {self.literal(start)} AND {position} < {self.literal(stop)}"
+            sortable = self.sortable(start, stop)
+            return f"{sortable} >= {self.literal(start)} AND {sortable} < {self.literal(stop)}"
         exact = f"COALESCE({self.parsed(start, stop)}, {start}) BETWEEN {start} AND {stop - 1}"
-        if inside := iso_inside(self.column.sql, start, stop):
-            exact = f"({inside} OR {exact})"  # only text near the ends is parsed
-        return f"{iso_near(self.column.sql, start, stop)} AND {exact}"
+        if inside := _iso_inside(self.column.sql, start, stop):
+            exact = f"({inside} OR {exact})"  # so that only text near the ends is parsed
+        return f"{_iso_near(self.column.sql, start, stop)} AND {exact}"
 
-    def bucket(self, position: str, start: int, stop: int, width: int) -> str:
-        """The bucket of a position from `start` to `stop`."""
-        first, last = start // width, (stop - 1) // width
+    def bucket(self, sortable: str, start: int, stop: int, width: int) -> str:
+        """Returns SQL for the bucket of a time in the range, which is floor(epoch seconds ÷ `width`)."""
         if self.scale or self.iso_text:
-            return self.dialect.quotient(position, width * (self.scale or 1))
+            return self.dialect.floor_divide(sortable, width * (self.scale or 1))
+        first, last = start // width, (stop - 1) // width
         if first == last or not self.dialect.has_epoch:
-            return ladder(position, [self.literal(b * width) for b in range(first + 1, last + 1)], first)
-        epoch = self.dialect.epoch(position)
-        return self.dialect.quotient(
-            self._utc(epoch, start, stop) if self.column.type is ColumnType.LOCAL else epoch, width
-        )
-
-    def _utc(self, wall: str, start: int, stop: int) -> str:
-        if self.zone == "UTC":
-            return wall
-        changes = transitions(self.zone, start, stop)
-        cases = "".join(
-            f" WHEN {wall} < {t.at + t.before} THEN {wall} - ({t.before}) WHEN {wall} < {t.wall} THEN {t.at - 1}"
-            for t in changes
-        )
-        final = f"{wall} - ({changes[-1].after if changes else offset(self.zone, start)})"
-        return f"CASE{cases} ELSE {final} END" if cases else f"({final})"
+            edges = [self.literal(bucket * width) for bucket in range(first + 1, last + 1)]
+            return edges_reached(sortable, edges, first)
+        epoch = self.dialect.epoch(sortable)
+        if self.column.type is ColumnType.LOCAL:
+            epoch = self._to_utc(epoch, start, stop)
+        return self.dialect.floor_divide(epoch, width)
 
     def parsed(self, start: int, stop: int) -> str:
-        """Whole epoch seconds of ISO text, or NULL."""
-        epoch = iso_epoch(self.dialect, self.column.sql, start, stop)
+        """Returns SQL for the whole epoch seconds of ISO text, which is NULL for text that is no time."""
+        epoch = _iso_epoch(self.dialect, self.column.sql, start, stop)
         if self.zone == "UTC":
             return epoch
-        local = self._utc(epoch, start, stop)
-        return f"CASE WHEN {self.dialect.has_offset(self.column.sql)} THEN {epoch} ELSE {local} END"
+        from_local = self._to_utc(epoch, start, stop)
+        return f"CASE WHEN {self.dialect.has_offset(self.column.sql)} THEN {epoch} ELSE {from_local} END"
+
+    def _to_utc(self, wall: str, start: int, stop: int) -> str:
+        """Returns SQL for the epoch seconds of a wall time in the column's zone, which is given in seconds too."""
+        if self.zone == "UTC":
+            return wall
+        transitions = _transitions_near(self.zone, start, stop)
+        if not transitions:
+            return f"({wall} - ({_utc_offset(self.zone, start)}))"
+        cases = "".join(
+            f" WHEN {wall} < {change.at + change.offset_before} THEN {wall} - ({change.offset_before})"
+            f" WHEN {wall} < {change.first_wall_time} THEN {change.at - 1}"
+            for change in transitions
+        )
+        return f"CASE{cases} ELSE {wall} - ({transitions[-1].offset_after}) END"
 
 
 def time_column(table: Table, column: Column, zone: str) -> TimeColumn | None:
-    """How a column stores times, or None while it has no value to tell by."""
+    """Returns a column with the form in which it stores times, or None while it has no value to tell that by."""
     dialect = table.dialect
     if column.type in (ColumnType.INSTANT, ColumnType.LOCAL, ColumnType.DATE):
         return TimeColumn(table, column, zone, dates=column.type is ColumnType.DATE)
     if not column.type.numeric and column.type is not ColumnType.TEXT:
         raise ConfigError(f"{column.key}: not a timestamp, date, ISO 8601 text or epoch number; name another column")
-    unset = "0" if column.type.numeric else "''"
-    value = f"NULLIF(NULLIF({column.sql}, ''), 0)" if dialect.untyped else f"NULLIF({column.sql}, {unset})"
-    [(*ends, longest)] = table.database.rows(
-        f"SELECT MIN(v), MAX(v), MAX(LENGTH({dialect.text('v')})) FROM {table.sample(value)}", column.key
-    )
-    if ends[0] is None:
+
+    # Zero and empty text stand for a time that was never set.
+    if dialect.untyped:
+        value = f"NULLIF(NULLIF({column.sql}, ''), 0)"
+    elif column.type.numeric:
+        value = f"NULLIF({column.sql}, 0)"
+    else:
+        value = f"NULLIF({column.sql}, '')"
+    sql = f"SELECT MIN(v), MAX(v), MAX(LENGTH({dialect.text('v')})) FROM {table.sample(value)}"
+    [(least, greatest, longest)] = table.database.rows(sql, column.key)
+    if least is None:
         return None
-    scales = {_scale(column, end) for end in ends}
-    if len(scales) > 1:
+
+    scale = _scale_of(column, least)
+    if scale != _scale_of(column, greatest):
         raise ConfigError(
-            f'{column.key}: holds times in more than one form, such as "{ends[0]}" and "{ends[1]}"; '
+            f'{column.key}: holds times in more than one form, such as "{least}" and "{greatest}"; '
             "convert them with {sql: ...}"
         )
-    scale = scales.pop()
     if not scale and not dialect.has_epoch:
         raise ConfigError(f"{column.key}: times stored as text need a tested engine; cast them with {{sql: ...}}")
     dates = not scale and longest == len("2000-01-01")
     return TimeColumn(table, column, "UTC" if dates else zone, scale, dates)
 
 
-def _scale(column: Column, value: object) -> int:
-    """Units in a second, or 0 for ISO text."""
-    if isinstance(value, str) and _ISO.fullmatch(value.rstrip()):
+def _scale_of(column: Column, value: object) -> int:
+    """Returns the units in a second of an epoch number, or 0 for ISO text. Any other value is refused."""
+    if isinstance(value, str) and _ISO_TIME.fullmatch(value.rstrip()):
         return 0
-    if re.fullmatch(r"[\d.]+(e\+\d+)?", str(value), re.IGNORECASE) and str(value).count(".") < 2:
-        # From 1973 to 2096, so that numbers such as 20260301 and 20260301120000 are not taken for epochs.
+    text = str(value)
+    if re.fullmatch(r"[\d.]+(e\+\d+)?", text, re.IGNORECASE) and text.count(".") < 2:
         for scale in EPOCH_UNITS:
-            if 1e8 <= float(str(value)) / scale < 4e9:
+            if EARLIEST_EPOCH <= float(text) / scale < LATEST_EPOCH:
                 return scale
     raise ConfigError(
-        f'{column.key}: "{str(value)[:40]}" is neither ISO 8601 (2026-03-01 12:00:00) nor epoch seconds or '
+        f'{column.key}: "{text[:40]}" is neither ISO 8601 (2026-03-01 12:00:00) nor epoch seconds or '
         "milliseconds; convert it with {sql: ...}"
     )
 
 
-def format_utc(seconds: int, pattern: str) -> str:
+def edges_reached(sql: str, edges: Sequence[str], first: int) -> str:
+    """Returns SQL for `first` plus the number of sorted edges that a value has reached, as a binary search."""
+    if not edges:
+        return str(first)
+    middle = len(edges) // 2
+    below = edges_reached(sql, edges[:middle], first)
+    above = edges_reached(sql, edges[middle + 1 :], first + middle + 1)
+    return f"CASE WHEN {sql} < {edges[middle]} THEN {below} ELSE {above} END"
+
+
+def _format_utc(seconds: int, pattern: str) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime(pattern)
 
 
-def _lowest(seconds: int) -> str:
-    """Text of an earlier hour sorts below this, and that of this hour does not: a space sorts below T."""
-    return format_utc(seconds, "'%Y-%m-%d %H'")
+# ISO 8601 text sorts only roughly as its times do: it may have an offset, and either a space or a T before the hour.
 
 
-def _highest(seconds: int) -> str:
-    """Text of a later hour sorts from this on, and that of this hour does not."""
-    return format_utc(seconds + HOUR, "'%Y-%m-%dT%H'")
+def _iso_near(text: str, start: int, stop: int) -> str:
+    """Returns a condition that holds for every time in the range, and for some beside it. An index can serve it."""
+    return f"{text} >= {_below_hour(start - _WIDEST_OFFSET)} AND {text} < {_above_hour(stop + _WIDEST_OFFSET)}"
 
 
-def iso_near(text: str, start: int, stop: int) -> str:
-    """True for every time from `start` up to `stop`, and for some beside them. An index can serve it."""
-    return f"{text} >= {_lowest(start - _WIDEST_OFFSET)} AND {text} < {_highest(stop + _WIDEST_OFFSET)}"
-
-
-def iso_inside(text: str, start: int, stop: int) -> str | None:
-    """True only for times from `start` up to `stop`, whatever their offset. None where the range is too short."""
-    first, last = _highest(start + _WIDEST_OFFSET), _lowest(stop - _WIDEST_OFFSET)
+def _iso_inside(text: str, start: int, stop: int) -> str | None:
+    """Returns a condition that holds only for times in the range, whatever their offset, or None if it is too short."""
+    first, last = _above_hour(start + _WIDEST_OFFSET), _below_hour(stop - _WIDEST_OFFSET)
     return f"{text} >= {first} AND {text} < {last}" if first < last else None
 
 
-def iso_epoch(dialect: Dialect, text: str, start: int, stop: int) -> str:
-    """`parse_time`, but NULL also for the days that do not exist, such as February 30, near the range."""
-    first, last = (datetime.fromtimestamp(moment, UTC) for moment in (start - 2 * DAY, stop + 2 * DAY))
+def _below_hour(seconds: int) -> str:
+    """Returns a literal that no text of this hour or a later one sorts below, since a space sorts below T."""
+    return _format_utc(seconds, "'%Y-%m-%d %H'")
+
+
+def _above_hour(seconds: int) -> str:
+    """Returns a literal that all text of this hour or an earlier one sorts below."""
+    return _format_utc(seconds + HOUR, "'%Y-%m-%dT%H'")
+
+
+def _iso_epoch(dialect: Dialect, text: str, start: int, stop: int) -> str:
+    """Returns the dialect's `parse_time`, made NULL for days near the range that do not exist, such as February 30."""
+    first = datetime.fromtimestamp(start - 2 * DAY, UTC)
+    last = datetime.fromtimestamp(stop + 2 * DAY, UTC)
     cases = ""
-    for index in range(first.year * 12 + first.month - 1, last.year * 12 + last.month - 1):
-        year, month = index // 12, index % 12 + 1
-        if (days := monthrange(year, month)[1]) < 31:
+    for months in range(first.year * 12 + first.month - 1, last.year * 12 + last.month - 1):
+        year, month = months // 12, months % 12 + 1
+        _, days = monthrange(year, month)
+        if days < 31:
             cases += f" WHEN {text} BETWEEN '{year}-{month:02}-{days + 1}' AND '{year}-{month:02}-32' THEN NULL"
     return f"CASE{cases} ELSE {dialect.parse_time(text)} END" if cases else dialect.parse_time(text)
 
 
+# Wall times are worked out here, because a server may lack the tables of time zones. A wall time that occurs twice is
+# read as the first. One that the clocks skipped is read as the moment before they jumped. Later wall times are then
+# never earlier instants, so a range of instants is a range of wall times.
+
+
 class Transition(NamedTuple):
+    """A transition is an instant at which a zone changes its offset from UTC. All its fields are in seconds."""
+
     at: int
-    before: int  # offsets from UTC, in seconds
-    after: int
+    offset_before: int
+    offset_after: int
 
     @property
-    def wall(self) -> int:
+    def first_wall_time(self) -> int:
         """The first wall time that is read with the new offset."""
-        return self.at + max(self.before, self.after)
+        return self.at + max(self.offset_before, self.offset_after)
 
 
-def offset(zone: str, instant: float) -> int:
-    shift = datetime.fromtimestamp(instant, ZoneInfo(zone)).utcoffset()
-    return int(shift.total_seconds()) if shift else 0
+def _wall_time(zone: str, instant: int) -> int:
+    """Returns the earliest wall time that is read as `instant` or later."""
+    passed = [change.first_wall_time for change in _transitions_near(zone, instant, instant) if change.at <= instant]
+    return max([instant + _utc_offset(zone, instant), *passed])
+
+
+def _transitions_near(zone: str, start: float, stop: float) -> list[Transition]:
+    """Returns the transitions from two days before `start` to two days after `stop`."""
+    low, high = start - 2 * DAY, stop + 2 * DAY
+    blocks = range(int(low // _TRANSITION_BLOCK), int(high // _TRANSITION_BLOCK) + 1)
+    return [change for block in blocks for change in _transitions_in(zone, block) if low <= change.at <= high]
 
 
 @lru_cache(maxsize=256)
-def _transitions_in(zone: str, stretch: int) -> tuple[Transition, ...]:
-    found = []
-    for day in range(stretch * _STRETCH, (stretch + 1) * _STRETCH, DAY):
-        before, after = offset(zone, day), offset(zone, day + DAY)
+def _transitions_in(zone: str, block: int) -> tuple[Transition, ...]:
+    transitions = []
+    for day in range(block * _TRANSITION_BLOCK, (block + 1) * _TRANSITION_BLOCK, DAY):
+        before, after = _utc_offset(zone, day), _utc_offset(zone, day + DAY)
         if before != after:
-            second = bisect_left(range(day, day + DAY + 1), True, key=lambda t: offset(zone, t) != before)
-            found.append(Transition(day + second, before, after))
-    return tuple(found)
+            second = bisect_left(range(day, day + DAY + 1), True, key=lambda t: _utc_offset(zone, t) != before)
+            transitions.append(Transition(day + second, before, after))
+    return tuple(transitions)
 
 
-def transitions(zone: str, start: float, stop: float) -> list[Transition]:
-    """The changes of offset from two days before `start` to two days after `stop`."""
-    low, high = start - 2 * DAY, stop + 2 * DAY
-    stretches = range(int(low // _STRETCH), int(high // _STRETCH) + 1)
-    return [t for stretch in stretches for t in _transitions_in(zone, stretch) if low <= t.at <= high]
-
-
-def wall_time(zone: str, instant: int) -> int:
-    """The earliest wall time that is read as `instant` or later."""
-    return max(
-        [
-            instant + offset(zone, instant),
-            *(t.wall for t in transitions(zone, instant, instant) if t.at <= instant),
-        ]
-    )
+def _utc_offset(zone: str, instant: float) -> int:
+    offset = datetime.fromtimestamp(instant, ZoneInfo(zone)).utcoffset()
+    return int(offset.total_seconds()) if offset else 0
