@@ -1,4 +1,4 @@
-"""A user's database, on any engine, and a model that reads it."""
+"""Sets up a user's database on any engine, and audits or monitors a model that reads it."""
 
 import json
 from datetime import UTC, datetime
@@ -27,6 +27,7 @@ MODEL = {
     "min_group_size": 1,
 }
 
+# The SQL type for each kind of column, by engine. "" stands for the engines that are not named.
 _TYPES = {
     "int": {"": "BIGINT"},
     "text": {"": "VARCHAR(200)"},
@@ -37,7 +38,7 @@ _TYPES = {
 
 
 def merged(base, changes):
-    """`changes` laid over `base`, in which None removes a key."""
+    """Returns `base` with `changes` laid over it. A change to None removes the key."""
     result = dict(base)
     for key, value in changes.items():
         both = isinstance(value, dict) and isinstance(base.get(key), dict)
@@ -46,22 +47,26 @@ def merged(base, changes):
 
 
 def at(seconds):
-    """Epoch seconds as a timestamp without a zone, in UTC."""
+    """Returns epoch seconds as a timestamp without a zone, in UTC."""
     return datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None)
 
 
 class Raw(str):
-    """SQL to insert as it stands."""
+    """A raw value is SQL that is inserted as it stands."""
 
 
 class Store:
+    """A store is a database that a test fills, and then reads through the exporter."""
+
     def __init__(self, engine, url, folder):
         self.engine, self.url, self.folder = engine, url, folder
         self._writer = create_engine(parse_url("url", url, folder), poolclass=NullPool)
-        self._opened, self._types = [], {}
+        self._opened = []
+        self._types = {}  # the SQL types of each table's columns
 
     @classmethod
     def on(cls, engine, request, folder):
+        """Returns an empty store on an engine: a file in `folder`, or a new database on its fixture's server."""
         if engine in ("sqlite", "duckdb"):
             return cls(engine, f"{engine}:///{folder / f'log.{engine}'}", folder)
         return cls(engine, request.getfixturevalue(engine).create_database(), folder)
@@ -79,7 +84,7 @@ class Store:
         return f"`{name}`" if self.engine == "mariadb" else f'"{name}"'
 
     def create(self, table, columns, rows=()):
-        """`columns` gives each name a key of `_TYPES`, or a type in the engine's own SQL."""
+        """Creates and fills a table. `columns` gives each name a key of `_TYPES`, or a type in the engine's own SQL."""
         kinds = {name: _TYPES.get(kind, {"": kind}) for name, kind in columns.items()}
         self._types[table] = [kind.get(self.engine, kind[""]) for kind in kinds.values()]
         typed = ", ".join(f"{self.quote(name)} {kind}" for name, kind in zip(columns, self._types[table], strict=True))
@@ -112,19 +117,21 @@ class Store:
         return "'" + (value.replace("\\", "\\\\") if self.engine == "mariadb" else value).replace("'", "''") + "'"
 
     def document(self, changes=None, **top):
-        """A whole config, with one model `m`."""
+        """Returns a whole config, with one model `m`."""
         return {"sources": {"db": {"url": self.url}}, "models": {"m": merged(MODEL, changes or {})}, **top}
 
     def open(self, changes=None, **top):
+        """Returns the resolved model, which is `MODEL` with `changes`, and its database."""
         config = parse_config(self.document(changes, **top), self.folder)
         self._opened.append(open_sources(config)["m"])
         return resolve_models(config)["m"], self._opened[-1]
 
     def audit(self, changes=None, period=None, now=NOW, segment=None):
-        """What `audit --format json` prints."""
+        """Returns what `audit --format json` prints."""
         return report([audit(*self.open(changes), period or Period(), now, segment)])
 
     def groups(self, changes=None, **options):
+        """Returns the audit's record of each group, by the group's name."""
         return {group["group"]: group for group in self.audit(changes, **options)["groups"]}
 
     def watch(self, changes=None, now=NOW, state=None):
@@ -132,10 +139,11 @@ class Store:
 
 
 class Watch:
-    """A monitor on a clock that the test moves."""
+    """A watch is a monitor on a clock that the test moves."""
 
     def __init__(self, resolved, database, now, state):
-        self.now, self.publisher = now, Publisher()
+        self.now = now
+        self.publisher = Publisher()
         self.monitor = Monitor(resolved, database, self.publisher, 60, state, lambda: self.now)
         self.monitor.restore()
 
@@ -143,6 +151,7 @@ class Watch:
         return Scrape(self.publisher.exposition().decode())
 
     def refresh(self, after=0):
+        """Moves the clock on by `after` seconds, refreshes, and returns a scrape."""
         self.now += after
         self.monitor.refresh()
         return self.scrape()

@@ -27,7 +27,7 @@ def random_log(seed, size=400):
 
 
 def save(store, log):
-    """With the outcomes in a table of their own."""
+    """Stores the log, with the outcomes in a table of their own."""
     log = log.assign(id=range(len(log)), group=log.group.where(log.group != oracle.MISSING))
     log = log.rename(columns={"group": "g", "prediction": "pred", "outcome": "label"})
     kinds = {name: {"i": "int", "f": "float"}.get(dtype.kind, "text") for name, dtype in log.dtypes.items()}
@@ -51,7 +51,7 @@ JOINED = {"table": "outcomes", "id": "pid"}
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_a_yes_no_model_in_segments(store, seed, weighted):
+def test_a_binary_model_agrees_with_the_libraries_in_each_segment(store, seed, weighted):
     log, _ = random_log(seed)
     save(store, log)
     favorable, reference = [("positive", None), ("negative", "b")][seed % 2]
@@ -79,7 +79,7 @@ def test_a_yes_no_model_in_segments(store, seed, weighted):
         assert_agree(groups, expected, 36)
 
 
-def test_a_sample_rate_for_each_class(store, seed):
+def test_a_log_with_a_sample_rate_for_each_class_agrees_with_the_libraries(store, seed):
     log, _ = random_log(seed)
     save(store, log)
     result = store.audit({"predictions": {"sample_rate": {"negative": 0.1}}, "outcomes": JOINED})
@@ -87,7 +87,7 @@ def test_a_sample_rate_for_each_class(store, seed):
     assert_agree(result["groups"], oracle.binary_metrics(rows), 27)
 
 
-def test_a_regression(store, seed):
+def test_a_regression_agrees_with_the_libraries(store, seed):
     log, rng = random_log(seed)
     log["prediction"] = 1000 * log.score
     log["outcome"] = (log.prediction + rng.normal(30 * (log.group == "b"), 50)).where(log.outcome.notna())
@@ -96,7 +96,7 @@ def test_a_regression(store, seed):
     assert_agree(result["groups"], oracle.regression_metrics(log, favorable="negative"), 12)
 
 
-def test_a_multiclass_model(store, seed):
+def test_a_multiclass_model_agrees_with_the_libraries(store, seed):
     log, rng = random_log(seed)
     log["prediction"] = rng.choice(["f", "n", "top"], len(log))
     log["outcome"] = log.prediction.where(rng.random(len(log)) < log.score, rng.choice(["f", "n", "top"], len(log)))
@@ -108,7 +108,7 @@ def test_a_multiclass_model(store, seed):
         assert_agree([g for g in result["groups"] if g.get("class", "") == name], expected, 19 if name else 6)
 
 
-def test_proxies_and_shifts(store, seed):
+def test_proxy_strength_and_population_shift_agree_with_the_libraries(store, seed):
     log, _ = random_log(seed)
     split = int(NOW - 10 * DAY)
     log.loc[(log.time >= split) & (log.rate == 0.1), "group"] = "new"

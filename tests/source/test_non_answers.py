@@ -1,4 +1,4 @@
-"""Values that say only that the group is not known."""
+"""A non-answer says only that the group is not known, so its rows count as missing."""
 
 import pytest
 
@@ -28,7 +28,7 @@ def test_the_usual_spellings_are_non_answers_and_real_groups_are_not():
     assert [value for value in ANSWERS.split("|") if is_non_answer(normalise(value))] == []
 
 
-def test_they_are_missing_without_a_map_and_the_output_says_which(store):
+def test_non_answers_are_missing_without_a_map_and_the_output_says_which(store):
     fill(store, {"female": 116, "male": 120, "Sex Not Available": 200, "nan": 10})
     changes = MODEL | {"attributes": {"h": {}}, "intersections": [["g", "h"]]}
     report, scrape = store.audit(changes), store.watch(changes).refresh()
@@ -41,7 +41,7 @@ def test_they_are_missing_without_a_map_and_the_output_says_which(store):
 
 
 @pytest.mark.parametrize("options", [{"map": {"unknown": "unknown"}}, {"reference": "unknown"}])
-def test_a_config_that_names_one_keeps_it_as_a_group(sqlite, options):
+def test_a_config_that_names_a_non_answer_keeps_it_as_a_group(sqlite, options):
     fill(sqlite, {"a": 100, "Unknown": 200})
     report = sqlite.audit(MODEL | {"attributes": {"g": options}})
     assert [(finding["group"], finding["value"]) for finding in report["findings"]] == [("a", 0.5)]

@@ -74,12 +74,8 @@ def test_a_table_of_events_needs_no_label(store):
     # Where a flagged payment is blocked, the absence of a chargeback says nothing about it.
     model["outcomes"]["observed_when"] = "favorable"
     group = store.groups(model)["a"]
-    assert (group["outcomes"], group["false_omission_rate"], group["accuracy"], group["precision"]) == (
-        6,
-        0.25,
-        None,
-        None,
-    )
+    assert (group["outcomes"], group["false_omission_rate"]) == (6, 0.25)
+    assert (group["accuracy"], group["precision"]) == (None, None)
 
 
 def test_outcome_metrics_read_only_matured_predictions(store):

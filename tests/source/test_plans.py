@@ -17,7 +17,7 @@ ORDERED = {"outcomes": JOINED["outcomes"] | {"inserted_at": "loaded"}}
 
 
 def fill(store, rows, step, time=at, kind="time"):
-    """A prediction every `step` seconds up to now, each with an outcome."""
+    """Stores a prediction every `step` seconds up to now, each with an outcome."""
     times = [time(STOP - (rows - i) * step) for i in range(rows)]
     columns = {"id": "int", "ts": kind, "g": "text", "pred": "int"}
     store.create("predictions", columns, [(i, t, "ab"[i % 2], i // 2 % 2) for i, t in enumerate(times)])
@@ -30,7 +30,7 @@ def index(store):
 
 
 def counter(store, model):
-    """A function that counts the last so many seconds in one slice."""
+    """Returns a function that counts the last so many seconds in one slice."""
     resolved, database = store.open(model)
     reader = Reader(database, "m", resolved.model, cautious=False)
     assert reader.schema.time

@@ -65,7 +65,7 @@ def is_waiting(store):
 
 
 def during(store, table, statements, read, *, end="COMMIT"):
-    """What `read` returns when it starts during a reload that ends while it waits."""
+    """Returns what `read` does when it starts during a reload that ends while it waits."""
     with ThreadPoolExecutor(1) as pool, connected(store) as writer:
         for statement in statements:
             writer.exec_driver_sql(statement.format(t=table))
@@ -77,7 +77,7 @@ def during(store, table, statements, read, *, end="COMMIT"):
 
 
 def refresher(store, model=MODEL):
-    """A function that refreshes and returns the numbers, which are checked once here."""
+    """Returns a function that refreshes and returns the numbers, which are checked once here."""
     watch = store.watch(model)
 
     def numbers():
@@ -139,7 +139,7 @@ def test_a_reloaded_partition_gives_the_same_numbers_or_keeps_the_old_ones(store
 @on_postgres
 @each_table
 @pytest.mark.parametrize("what", ["audit", "training rows", "probes"])
-def test_every_other_reader_is_covered(store, table, what):
+def test_audits_training_rows_and_probes_also_wait_out_a_reload(store, table, what):
     fill(store)
     resolved, database = store.open(MODEL)
     reader = Reader(database, "m", resolved.model)
@@ -208,7 +208,7 @@ def test_a_reload_is_seen_on_a_standby(store, postgres):
 
 @on_mariadb
 @each_table
-def test_mariadb_reloads_in_one_transaction_or_under_a_lock(store, table):
+def test_a_mariadb_reload_in_one_transaction_or_under_a_lock_gives_the_same_numbers(store, table):
     fill(store)
     numbers, refill = refresher(store), "INSERT INTO {t} SELECT * FROM {t}_copy"
     with connected(store) as writer:
@@ -223,7 +223,7 @@ def test_mariadb_reloads_in_one_transaction_or_under_a_lock(store, table):
 @on_mariadb
 @each_table
 @pytest.mark.parametrize("replacement", ["new", "spare"])
-def test_mariadb_renames_a_table_while_a_count_is_under_way(store, table, replacement):
+def test_a_mariadb_table_renamed_during_a_count_gives_the_same_numbers(store, table, replacement):
     fill(store)
     # The count pauses, with its snapshot taken, for as long as the test holds this lock.
     pause = "id <> 9 OR GET_LOCK('pause', 9) + RELEASE_LOCK('pause') = 2"
@@ -244,7 +244,7 @@ def test_mariadb_renames_a_table_while_a_count_is_under_way(store, table, replac
 
 
 @on_mariadb
-def test_mariadb_refuses_a_table_that_was_truncated_after_the_evaluation(store):
+def test_mariadb_refuses_a_table_that_was_truncated_after_the_snapshot(store):
     fill(store)
     with pytest.raises(SourceError, match="definition has changed"), store.open(MODEL)[1].session() as session:  # noqa: PT012
         session.rows("SELECT COUNT(*) FROM predictions")

@@ -1,4 +1,4 @@
-"""What a driver would do by itself, and must not."""
+"""Sessions time out, log in, find files and keep secrets properly, where a driver left to itself would not."""
 
 import os
 import signal

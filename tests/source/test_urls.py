@@ -1,3 +1,5 @@
+"""A URL is read as it was meant or else refused, and its secrets stay out of a written config."""
+
 from pathlib import Path
 
 import pytest

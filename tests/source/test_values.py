@@ -46,7 +46,7 @@ def test_spellings_merge_and_different_letters_do_not(store):
 
 
 @pytest.mark.parametrize(("kind", "yes", "no"), [("bool", True, False), ("float", 1.0, 0.0), ("DECIMAL(4,2)", 1, 0)])
-def test_one_is_one_in_any_type(store, kind, yes, no):
+def test_one_and_zero_mean_the_same_in_any_type(store, kind, yes, no):
     fill(store, [(yes, yes), (yes, no), *[(no, no)] * 9, (no, None)], g=kind, pred=kind)
     result = store.audit(PLAIN)
     assert {g["group"]: (g["predictions"], g["selection_rate"]) for g in result["groups"]} == {
@@ -71,12 +71,8 @@ def test_a_four_byte_score_meets_its_own_threshold(store):
     fill(store, rows, pred=single, cutoff="float", narrow=single)
     for threshold in (0.7, "cutoff", "narrow"):
         assert store.groups(scored(threshold=threshold))["a"]["selection_rate"] == 0.5
-    assert sizes(
-        store, attributes={"g": {"column": "pred", "bins": [0.7]}}, predictions=scored(threshold=0.5)["predictions"]
-    ) == {
-        "<0.7": 2,
-        ">=0.7": 2,
-    }
+    binned = {"g": {"column": "pred", "bins": [0.7]}}
+    assert sizes(store, attributes=binned, **scored(threshold=0.5)) == {"<0.7": 2, ">=0.7": 2}
 
 
 def test_a_score_beyond_four_bytes_meets_a_four_byte_threshold(store):
@@ -105,7 +101,7 @@ def test_nan_is_no_score_and_a_tiny_one_does_not_underflow(store):
     assert (group["predictions"], group["selection_rate"], group["mean_score"]) == (10, 0.5, 0.5)
 
 
-def test_maps_and_intersections(store):
+def test_a_map_merges_groups_before_they_are_intersected(store):
     rows = [("F", 1, "a & b"), ("female", 0, "a & b"), ("M", 1, "c"), ("M", 1, None), ("x", 0, "c")]
     fill(store, rows, race="text")
     model = {"attributes": {"g": {"map": {"f": "Female", "m": "male"}}, "race": {}}, "intersections": [["race", "g"]]}
@@ -115,7 +111,7 @@ def test_maps_and_intersections(store):
     assert both == {'"a & b" & female': 2, "c & male": 1, "c & x": 1, "(missing)": 1}
 
 
-def test_awkward_names_and_queries(store):
+def test_awkward_names_and_queries_are_read_as_written(store):
     rows = [(YESTERDAY, "a%", 1), (YESTERDAY, "a%", 0), (YESTERDAY, "b", 1), (YESTERDAY, "x:y", 1)]
     store.create("Order Log", {"Created At": "time", "group": "text", "100% sure": "int"}, rows)
     log, group = store.quote("Order Log"), store.quote("group")
@@ -131,7 +127,7 @@ def test_awkward_names_and_queries(store):
 
 
 @pytest.mark.parametrize("store", ["postgres"], indirect=True)
-def test_enums_padded_text_and_casts(store):
+def test_enums_padded_text_and_casts_are_read(store):
     store.execute("CREATE TYPE verdict AS ENUM ('Yes', 'No')")
     fill(store, [("a", "Yes"), ("a", "No"), ("b", "Yes")], g="CHAR(8)", pred="verdict")
     groups = store.groups({"outcomes": None, "predictions": {"id": None, "where": "pred::text <> ''"}})
