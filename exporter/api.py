@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
 
 from exporter.core.durations import parse_duration, parse_instant
 from exporter.core.errors import ConfigError, ExporterError, suggest
@@ -71,6 +71,13 @@ def audit(
     return audit_models(models, databases, period, time.time(), segment, progress)
 
 
+def audit_records(report: AuditReport) -> dict[str, list[dict[str, Any]]]:
+    """Returns an audit as the lists of flat records that `audit --format json` prints, each fit for a DataFrame."""
+    from exporter.report.audit_records import json_records
+
+    return json_records(report.audits)
+
+
 class ConfigCheck(NamedTuple):
     """This is the result of `check`. A model's notes are found as they are iterated, so they can be shown at once."""
 
@@ -83,11 +90,11 @@ def check(
 ) -> ConfigCheck:
     """Returns how the config reads the live data, and what is wrong with either. It writes nothing."""
     from exporter.check.notes import error
-    from exporter.check.review import review
+    from exporter.check.review import check_model
     from exporter.config.load import load_config
     from exporter.config.resolve import resolve_model
     from exporter.daemon.http.server import tls_context
-    from exporter.init.yaml_entries import unconfirmed
+    from exporter.init.yaml_entries import unconfirmed_lines
     from exporter.source.connection import open_source
 
     settings = load_config(Path(config))
@@ -102,24 +109,24 @@ def check(
             resolved = resolve_model(name, settings.models[name])
             if source not in databases:
                 databases[source] = open_source(settings, source)
-            yield from review(resolved, databases[source], int(time.time()), progress(f"{name}: checking"))
+            yield from check_model(resolved, databases[source], int(time.time()), progress(f"{name}: checking"))
         except ExporterError as fault:
             yield error(str(fault))
 
     notes = {name: notes_on(name) for name in _chosen(settings.models, model)}
-    return ConfigCheck(notes, unconfirmed(Path(config).read_bytes()))
+    return ConfigCheck(notes, unconfirmed_lines(Path(config).read_bytes()))
 
 
 def init(
     url: str, table: str, *, outcomes_table: str | None = None, password_file: Path | None = None
 ) -> tuple[str, list[str]]:
     """Returns a starter config for a table of predictions, and the steps that are left for the user to take."""
-    from exporter.init.draft import draft
+    from exporter.init.draft import draft_config
 
     for option, name in (("--table", table), ("--outcomes-table", outcomes_table)):
         if name is not None and not name.strip():
             raise ConfigError(f"{option}: give the name of a table")
-    return draft(url, table, outcomes_table, password_file, Path.cwd(), int(time.time()))
+    return draft_config(url, table, outcomes_table, password_file, Path.cwd(), int(time.time()))
 
 
 def run(config: str | Path = DEFAULT_CONFIG) -> None:
@@ -155,14 +162,14 @@ def retrain(
     from exporter.retrain.request import JobRequest
     from exporter.retrain.runner import JobRunner
     from exporter.state.alarms import load_alarms
-    from exporter.state.jobs import Trigger, create_job, interrupt_abandoned, recent_jobs
+    from exporter.state.jobs import Trigger, create_job, interrupt_abandoned_jobs, recent_jobs
 
     settings = load_config(Path(config))
     resolved = _chosen(resolve_models(settings), model)[model]
     if resolved.model.retrain is None:
         raise ConfigError(f"models.{model}.retrain: required; give it features, a command or a webhook")
     state, now = _open_state(settings), time.time()
-    interrupt_abandoned(state, now)
+    interrupt_abandoned_jobs(state, now)
     breaches = tuple(episode for episode in load_alarms(state, model).open if episode.rule in resolved.targets)
     earlier = tuple(recent_jobs(state, model))
     job = create_job(state, model, Trigger.COMMAND, now, lambda _: "")
@@ -175,12 +182,12 @@ def retrain(
 def jobs(config: str | Path = DEFAULT_CONFIG, *, model: str | None = None, limit: int = 50) -> list[Job]:
     """Returns the retraining jobs of every model, or of one, the newest first."""
     from exporter.config.load import load_config
-    from exporter.state.jobs import interrupt_abandoned, recent_jobs
+    from exporter.state.jobs import interrupt_abandoned_jobs, recent_jobs
 
     settings = load_config(Path(config))
     _chosen(settings.models, model)
     state = _open_state(settings)
-    interrupt_abandoned(state, time.time())
+    interrupt_abandoned_jobs(state, time.time())
     return recent_jobs(state, model, limit)
 
 

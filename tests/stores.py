@@ -10,7 +10,7 @@ from exporter.config.load import parse_config
 from exporter.config.resolve import resolve_models
 from exporter.daemon.monitor import Monitor
 from exporter.daemon.publisher import Publisher
-from exporter.report.audit_records import report
+from exporter.report.audit_records import json_records
 from exporter.source.connection import open_sources
 from exporter.source.urls import parse_url
 from tests.servers.command import Scrape
@@ -128,7 +128,7 @@ class Store:
 
     def audit(self, changes=None, period=None, now=NOW, segment=None):
         """Returns what `audit --format json` prints."""
-        return report([audit(*self.open(changes), period or Period(), now, segment)])
+        return json_records([audit(*self.open(changes), period or Period(), now, segment)])
 
     def groups(self, changes=None, **options):
         """Returns the audit's record of each group, by the group's name."""

@@ -9,7 +9,6 @@ import pytest
 
 from exporter import api
 from exporter.core.errors import ExporterError
-from exporter.report.audit_records import report
 from tests.servers import run_command
 from tests.servers.command import Scrape
 from tests.stores import DAY
@@ -32,7 +31,7 @@ def test_an_audit_holds_what_the_command_prints(config):
     found, printed = api.audit(config), json.loads(run_command("audit", "-c", config, "--format", "json").stdout)
     assert (found.failed, found.has_unjudged_rule, found.errors) == (True, False, ())
     for section in ("groups", "findings", "breaches"):
-        assert report(found.audits)[section] == printed[section] != []
+        assert api.audit_records(found)[section] == printed[section] != []
 
 
 def test_one_refresh_returns_the_exposition(config):

@@ -14,8 +14,8 @@ from exporter.core.counts import (
     Counts,
     Floats,
     Measure,
-    gather,
-    pruned,
+    bucket_counts_from_entries,
+    sum_entries,
 )
 from exporter.core.durations import HOUR
 
@@ -67,7 +67,9 @@ def bucket_counts_from(dimensions: dict[str, pd.Series], bucket: np.ndarray, val
     places = zip(*np.unravel_index(np.arange(np.prod(shape)), shape), strict=True)
     lists = [distinct.tolist() for distinct in names]
     cells = [Cell(**{d: n[i] for d, n, i in zip(dimensions, lists, place, strict=True)}) for place in places]
-    return pruned(cells, *gather([(bucket, np.ravel_multi_index(codes, shape), values)], len(cells)))
+    return bucket_counts_from_entries(
+        cells, *sum_entries([(bucket, np.ravel_multi_index(codes, shape), values)], len(cells))
+    )
 
 
 def counted(rows: pd.DataFrame, model: ResolvedModel, width: int = HOUR) -> Counts:

@@ -8,8 +8,8 @@ import numpy as np
 
 from exporter.alarms.episodes import Alarms
 from exporter.alarms.evaluation import Evaluation, assess, evaluate
-from exporter.analysis.backfill import held_at
-from exporter.config.model import Model
+from exporter.analysis.backfill import counts_held_at
+from exporter.config.model import ModelConfig
 from exporter.config.resolve import ResolvedModel, resolve_model
 from exporter.core.counts import (
     NEGATIVE,
@@ -21,7 +21,7 @@ from exporter.core.counts import (
     Cell,
     Counts,
     Floats,
-    pruned,
+    bucket_counts_from_entries,
 )
 from exporter.core.durations import HOUR
 from exporter.metrics.spec import Window
@@ -37,13 +37,13 @@ def configured(predictions: Mapping[str, Any] | None = None, **keys: Any) -> Res
     """Returns a model with one attribute, `g`, and the product's defaults for whatever is not given."""
     columns = {"table": "predictions", "time": "ts", "prediction": "pred", **(predictions or {})}
     given = {"favorable": "positive", "predictions": columns, "attributes": {"g": {}}, **keys}
-    return resolve_model("model", Model.model_validate(given))
+    return resolve_model("model", ModelConfig.model_validate(given))
 
 
 def bucket_counts_of(cells: Cells) -> BucketCounts:
     values = np.stack([np.reshape(series, (len(series), -1)) for series in cells.values()], axis=1, dtype=float)
     bucket, cell = np.nonzero(values[..., 0])
-    return pruned(list(cells), bucket, cell, values[bucket, cell])
+    return bucket_counts_from_entries(list(cells), bucket, cell, values[bucket, cell])
 
 
 def counts_of(cells: Cells, width: int = HOUR, segment: str = "") -> Counts:
@@ -104,7 +104,7 @@ def watch(counts: Counts, model: ResolvedModel, looks: Iterable[int]) -> Iterato
     alarms = Alarms()
     for look in looks:
         now = look * counts.width
-        evaluation, alarms = evaluate(held_at(counts, model, now), model.spec, model.rules, alarms, now)
+        evaluation, alarms = evaluate(counts_held_at(counts, model, now), model.spec, model.rules, alarms, now)
         yield look, evaluation, alarms
 
 
@@ -116,4 +116,4 @@ def reporting_all(model: ResolvedModel) -> ResolvedModel:
 def assessed(counts: Counts, model: ResolvedModel) -> Evaluation:
     """Returns the evaluation of all the counts as one window."""
     span = (0, counts.closed)
-    return assess(counts, model.spec, model.rules, [Window(model.model.longest.name, span, span)], 0)
+    return assess(counts, model.spec, model.rules, [Window(model.model.longest_window.name, span, span)], 0)

@@ -52,7 +52,7 @@ def _share_falling(history: History, table: MetricTable) -> TrendResults:
     assert isinstance(share, Statistic)
     if share.name not in table.results:
         return {}
-    groups = np.flatnonzero((table.results[share.name].why[-1] == 0) & history.attribute_counts.real)
+    groups = np.flatnonzero((table.results[share.name].why[-1] == 0) & history.attribute_counts.is_real_group)
     return falling(history, share.of, share, groups, _MIN_SHARE_LOST)
 
 
@@ -159,7 +159,7 @@ class _VersionView(CountsView):
     def disparate_impact(self) -> MetricResult:
         metric = CATALOGUE["disparate_impact"]
         assert isinstance(metric, Comparison)
-        return metric.read(self, Guards(self))
+        return metric.compute(self, Guards(self))
 
 
 def _recent_versions(attribute_counts: AttributeCounts, window: Window) -> list[int]:

@@ -144,9 +144,9 @@ class _PeriodView(CountsView):
     ) -> None:
         super().__init__(attribute_counts, lambda counts, _matured: sum_periods(counts, start, stop, step))
 
-    def stand_in(self, matured: ConfusionCounts) -> ConfusionCounts:
+    def reweight_if_representative(self, matured: ConfusionCounts) -> ConfusionCounts:
         """Measures the coverage of outcomes over all periods together, since one period has too few to show it."""
-        return matured.covering(together=True) if self.spec.representative else matured
+        return matured.reweighted_by_coverage(together=True) if self.spec.representative else matured
 
 
 def _series(
@@ -211,6 +211,6 @@ class _CumulativeCounts(ConfusionCounts):
         cumulative = super().sum(mask, measure)
         return cumulative.take(self.starts, axis=-2) - cumulative.take(self.stops, axis=-2)
 
-    def covering(self, *, together: bool = False) -> ConfusionCounts:
+    def reweighted_by_coverage(self, *, together: bool = False) -> ConfusionCounts:
         by_span = ConfusionCounts(self.data[self.starts] - self.data[self.stops], self.measures)
-        return by_span.covering(together=together)
+        return by_span.reweighted_by_coverage(together=together)

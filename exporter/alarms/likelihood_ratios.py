@@ -65,7 +65,7 @@ class StatisticEvidence:
     def __init__(self, metric: Statistic, guards: Guards, judged: Bools) -> None:
         self._estimate = metric.of(guards.view)
         self._judged = judged
-        self._eligible = metric.read(guards.view, guards).comparable
+        self._eligible = metric.compute(guards.view, guards).comparable
         self._llrs: dict[tuple[float, bool], Floats] = {}
         self.tests: Ints = judged.sum(axis=-1)  # [look]: how many tests share the budget of false alarms
 
@@ -203,7 +203,7 @@ class ComparisonEvidence:
     @cached_property
     def _eligible(self) -> Bools:
         """Returns where no guard withholds a group's numbers."""
-        eligible: Bools = self._metric.unfit(self._guards.view, self._guards, self._parts) == 0
+        eligible: Bools = self._metric.why_ineligible(self._guards.view, self._guards, self._parts) == 0
         return eligible
 
     @cached_property

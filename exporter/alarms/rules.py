@@ -110,7 +110,7 @@ def judge(rules: Sequence[Rule], tables: Sequence[MetricTable], windows: Sequenc
             if not rule.covers(table.scope) or rule.metric not in table.results:
                 continue
             result, row = table.results[rule.metric], rows[rule.window]
-            judged = result.comparable[row] & (table.attribute_counts.real if table.attribute_counts else True)
+            judged = result.comparable[row] & (table.attribute_counts.is_real_group if table.attribute_counts else True)
             value = np.where(judged, result.computed[row], np.nan)
             past = rule.past(value, value)
             suspected = past

@@ -119,7 +119,7 @@ class Scan:
             self._evidence = ComparisonEvidence(metric, lookbacks, self.judged, reference[:, 0])
         else:
             assert isinstance(metric, Statistic)
-            self.judged = metric.read(windows.view, windows).comparable[:, 0] & attribute_counts.real
+            self.judged = metric.compute(windows.view, windows).comparable[:, 0] & attribute_counts.is_real_group
             self._evidence = StatisticEvidence(metric, lookbacks, self.judged)
 
         # A short window earns no more false alarms than a month would.

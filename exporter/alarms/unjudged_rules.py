@@ -75,7 +75,7 @@ def _diagnosis(evaluation: Evaluation, rule: Rule, attribute: str, verdicts: Seq
     if all((verdict.why == Reason.NOT_PRESENT).all() for verdict in verdicts):
         return Reason.NO_PREDICTIONS, advice_on(Reason.NO_PREDICTIONS)
     counted = [verdict.table.attribute_counts for verdict in verdicts]
-    if all(counts is not None and not counts.real.any() for counts in counted):
+    if all(counts is not None and not counts.is_real_group.any() for counts in counted):
         return Reason.NOT_COMPARED, f"Every value of {attribute} is missing or rare. Check its column, bins and map."
     reason = commonest_reason(verdicts) or Reason.NO_REFERENCE
     groups = {group for verdict in verdicts for group in verdict.table.groups}

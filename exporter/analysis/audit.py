@@ -23,9 +23,9 @@ from exporter.metrics.results import Reason
 from exporter.metrics.spec import Requirement, Scope, Window, windows_at
 from exporter.refresh.cache import closed_before
 from exporter.source.connection import Database
-from exporter.source.features import above_median, count_features
+from exporter.source.features import above_median_dimension, count_features
 from exporter.source.query.selection import only_segment
-from exporter.source.query.validation import describe_too_many_values, verify_lists
+from exporter.source.query.validation import describe_too_many_values, verify_values_and_rates
 from exporter.source.reader import Progress, Reader, count_between_and_by_bucket
 from exporter.source.schema.inspection import summarise_times
 
@@ -152,7 +152,7 @@ def audit(
     edges = sorted({*recent, *matured})
     aggregations = [each for each in aggregations_of(reader.model) if each.kind is not AggregationKind.VERSIONS]
     counts, counts_by_bucket = count_between_and_by_bucket(reader, aggregations, edges, progress)
-    verify_lists(reader.schema, counts.by_aggregation, edges[0], edges[-1])
+    verify_values_and_rates(reader.schema, counts.by_aggregation, edges[0], edges[-1])
 
     rule_windows = windows_at(resolved.spec, reader.width, min(now, until))
     starts = {window.name: max(since, window.recent[0] * reader.width) for window in rule_windows}
@@ -204,14 +204,14 @@ def _time_ranges(resolved: ResolvedModel, width: int, period: Period, now: float
     """Returns the times of the period's predictions, and the times of those whose outcomes count."""
     present = int(now) + 1
     if period.since is None and period.until is None:
-        spec = replace(resolved.spec, windows={_WINDOW: period.window or resolved.model.longest.seconds})
+        spec = replace(resolved.spec, windows={_WINDOW: period.window or resolved.model.longest_window.seconds})
         [window] = windows_at(spec, width, now)
         recent, matured = (
             (start * width, min(stop * width, present)) for start, stop in (window.recent, window.matured)
         )
         return recent, matured
     until = present if period.until is None else period.until
-    since = until - resolved.model.longest.seconds if period.since is None else period.since
+    since = until - resolved.model.longest_window.seconds if period.since is None else period.since
     if since >= until:
         raise ConfigError(f"--since: must be before {format_instant(until)}")
     delay = resolved.spec.matures_after
@@ -245,12 +245,12 @@ def _scoring_rates(reader: Reader, counts: Counts, start: int, stop: int) -> Sco
         for name in reader.model.groupings
         if Aggregation(AggregationKind.OUTCOMES, name) not in counts.too_many_values
     ]
-    is_above = above_median(reader, start, stop) if attributes and counts.by_aggregation else None
+    is_above = above_median_dimension(reader, start, stop) if attributes and counts.by_aggregation else None
     if is_above is None:
         return {}
     aggregations = [Aggregation(AggregationKind.FEATURE, name, "score") for name in attributes]
     counted = reader.count(aggregations, start, stop, (), feature=is_above)
-    weight = Measure.WEIGHT.place_in(measures_of(reader.model))
+    weight = Measure.WEIGHT.index_in(measures_of(reader.model))
     below_and_above: dict[tuple[Scope, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
     for (aggregation, segment), bucket_counts in counted.by_aggregation.items():
         for cell, total in zip(bucket_counts.cells, bucket_counts.total(0, 1)[:, weight].tolist(), strict=True):

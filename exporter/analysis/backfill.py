@@ -11,13 +11,13 @@ from exporter.alarms.evaluation import Evaluation, evaluate
 from exporter.alarms.history import TrendCache
 from exporter.config.model import aggregations_of
 from exporter.config.resolve import ResolvedModel
-from exporter.core.counts import Counts, pruned
+from exporter.core.counts import Counts, bucket_counts_from_entries
 from exporter.core.durations import HOUR, format_duration, format_instant
 from exporter.core.errors import ConfigError
 from exporter.metrics.spec import windows_at
 from exporter.source.connection import Database
 from exporter.source.features import count_features, feature_interval
-from exporter.source.query.validation import describe_too_many_values, verify_lists, with_too_many_values
+from exporter.source.query.validation import aggregations_over_limit, describe_too_many_values, verify_values_and_rates
 from exporter.source.reader import Progress, Reader
 
 log = logging.getLogger(__name__)
@@ -104,11 +104,11 @@ class _PastCounts:
         """Returns the counts that the daemon would have had at `now`, which must not be before the last call's."""
         if self._read_until is None or self._read_until < now:
             self._read_ahead(now)
-        counts = held_at(self._counts, self._resolved, now)
-        counts = counts.without(with_too_many_values(self._reader.schema, counts.by_aggregation))
+        counts = counts_held_at(self._counts, self._resolved, now)
+        counts = counts.with_too_many_values(aggregations_over_limit(self._reader.schema, counts.by_aggregation))
         model, width = self._resolved.model, counts.width
         # Counting the features reads a whole window from the source, so it is done only now and then.
-        interval = max(feature_interval(model), model.longest.seconds // _FEATURE_COUNTS_PER_WINDOW)
+        interval = max(feature_interval(model), model.longest_window.seconds // _FEATURE_COUNTS_PER_WINDOW)
         if counts.feature_counts is None or now - counts.feature_counts.at >= interval:
             starts = {window.name: window.recent[0] * width for window in windows_at(self._resolved.spec, width, now)}
             self._counts = replace(self._counts, feature_counts=count_features(self._reader, counts, starts, now))
@@ -117,7 +117,7 @@ class _PastCounts:
     def _read_ahead(self, now: int) -> None:
         """Drops the counts that have expired by `now`, and counts up to one retention after it."""
         model, width = self._resolved.model, self._counts.width
-        kept = held_at(self._counts, self._resolved, now)
+        kept = counts_held_at(self._counts, self._resolved, now)
         oldest = (now - model.retention) // width * width
         start = oldest if self._read_until is None else max(oldest, self._read_until)
         stop = min(now + model.retention, self._until) // width * width
@@ -125,18 +125,18 @@ class _PastCounts:
         aggregations = [each for each in aggregations_of(model) if each not in kept.too_many_values]
         fresh = self._reader.count(aggregations, start, stop, width)
         merged = kept.replacing(start // width, stop // width, fresh.by_aggregation)
-        self._counts = merged.without(fresh.too_many_values)
-        verify_lists(self._reader.schema, self._counts.by_aggregation, oldest, stop)
+        self._counts = merged.with_too_many_values(fresh.too_many_values)
+        verify_values_and_rates(self._reader.schema, self._counts.by_aggregation, oldest, stop)
 
 
-def held_at(counts: Counts, resolved: ResolvedModel, now: int) -> Counts:
+def counts_held_at(counts: Counts, resolved: ResolvedModel, now: int) -> Counts:
     """Returns the part of the counts that the daemon would have held at `now`, which is the edge of a bucket."""
     oldest_bucket = (now - resolved.model.retention) // counts.width
     by_aggregation = {}
     for key, bucket_counts in counts.by_aggregation.items():
         part = bucket_counts.between(oldest_bucket, now // counts.width)
         if part.start < part.stop:
-            by_aggregation[key] = pruned(
+            by_aggregation[key] = bucket_counts_from_entries(
                 list(bucket_counts.cells),
                 bucket_counts.bucket[part],
                 bucket_counts.cell[part],

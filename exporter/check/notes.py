@@ -38,7 +38,7 @@ def error(text: str) -> Note:
     return Note(NoteLevel.ERROR, text)
 
 
-def listed(items: Iterable[str], conjunction: str = "and") -> str:
+def join_with_and(items: Iterable[str], conjunction: str = "and") -> str:
     """Returns the items as "a, b and c". A long list is cut short, and ends as in "and 5 more"."""
     shown = list(items)
     if len(shown) > _MAX_LISTED:
@@ -49,12 +49,12 @@ def listed(items: Iterable[str], conjunction: str = "and") -> str:
     return f"{', '.join(shown[:-1])} {conjunction} {shown[-1]}"
 
 
-def counted(number: float, noun: str) -> str:
+def count_with_noun(number: float, noun: str) -> str:
     """Returns the number with its noun, as in "1 row" or "1,200 rows"."""
     plural = "" if number == 1 else "s"
     return f"{number:,.0f} {noun}{plural}"
 
 
-def named(column: Column) -> str:
+def column_name(column: Column) -> str:
     """Returns what to call a column in a sentence. An SQL expression has no name of its own."""
     return column.name or "the expression"

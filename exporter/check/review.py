@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from exporter.alarms.evaluation import assess
-from exporter.check.notes import Note, error, fact, listed, named, warning
+from exporter.check.notes import Note, column_name, error, fact, join_with_and, warning
 from exporter.check.tables import id_faults, index_advice, outcome_faults, time_faults
 from exporter.check.traffic import describe_rules, describe_traffic
 from exporter.config.columns import Outcomes
@@ -16,7 +16,7 @@ from exporter.metrics.spec import Window, windows_at
 from exporter.source.connection import Database
 from exporter.source.dialects.base import ColumnType
 from exporter.source.features import count_features
-from exporter.source.query.validation import describe_too_many_values, verify_lists
+from exporter.source.query.validation import describe_too_many_values, verify_values_and_rates
 from exporter.source.reader import Progress, Reader, count_between
 from exporter.source.schema.inspection import count_rows, summarise_times
 from exporter.source.schema.source_schema import SourceSchema
@@ -26,11 +26,13 @@ from exporter.source.training_rows import verify_features
 _YES_NO = {"1": "1/true/yes", "0": "0/false/no"}
 
 
-def review(resolved: ResolvedModel, database: Database, now: int, progress: Progress | None = None) -> Iterator[Note]:
+def check_model(
+    resolved: ResolvedModel, database: Database, now: int, progress: Progress | None = None
+) -> Iterator[Note]:
     """Yields the notes on one model as they are found, so that those before an error still reach the user."""
     model = resolved.model
     with database.session():
-        yield fact(f"Connected to {database.place}.")
+        yield fact(f"Connected to {database.safe_url}.")
     reader = Reader(database, resolved.name, model, cautious=False)
     schema = reader.schema
     table, time = schema.predictions, schema.time
@@ -48,15 +50,15 @@ def review(resolved: ResolvedModel, database: Database, now: int, progress: Prog
     times = summarise_times(table, time, now - model.retention, now)
     yield from time_faults(time, times, "those are never counted")
     if times.oldest is None or times.newest is None:
-        yield error(f"{time.column.key}: {named(time.column)} holds no time in the past; name another column")
+        yield error(f"{time.column.key}: {column_name(time.column)} holds no time in the past; name another column")
         return
     first_day, last_day = format_instant(times.oldest)[:10], format_instant(times.newest)[:10]
     yield fact(f"The predictions run from {first_day} to {last_day}.")
     as_of = now
-    if times.newest < now - model.longest.seconds:
+    if times.newest < now - model.longest_window.seconds:
         yield warning(
-            f"{time.column.key}: the newest prediction is older than the longest window, {model.longest.name}, so "
-            f'"run" has nothing to export; report on them with "audit --since {first_day}"'
+            f"{time.column.key}: the newest prediction is older than the longest window, {model.longest_window.name}, "
+            @@f'"run" has nothing to export; report on them with "audit --since {first_day}"'
         )
         yield fact(f"What follows is as of {last_day}.")
         as_of = int(times.newest)
@@ -81,7 +83,7 @@ def _review_counts(
     labelled = any(cell.labelled for bucket_counts in counts.by_aggregation.values() for cell in bucket_counts.cells)
     yield from id_faults(schema, start, stop)
     yield from outcome_faults(schema, start, now, labelled=labelled)
-    verify_lists(schema, counts.by_aggregation, start, stop)
+    verify_values_and_rates(schema, counts.by_aggregation, start, stop)
     window_starts = {window.name: window.recent[0] * width for window in windows}
     counts = replace(counts, feature_counts=count_features(reader, counts, window_starts, stop, progress))
     yield from map(error, describe_too_many_values(resolved.name, resolved.model, counts.all_too_many_values))
@@ -102,7 +104,7 @@ def _describe_schema(schema: SourceSchema) -> Iterator[Note]:
     where = f" where {predictions.where}" if predictions.where else ""
     yield fact(f"Predictions are the rows of {schema.predictions.name}{where}.")
     if schema.time:
-        yield fact(f"Their times are in {named(schema.time.column)}, as {_time_format(schema.time)}.")
+        yield fact(f"Their times are in {column_name(schema.time.column)}, as {_time_format(schema.time)}.")
     yield fact(_describe_prediction(schema))
     if predictions.sample_rate:
         yield fact("The log is a sample: each row stands for 1 ÷ its sample_rate predictions.")
@@ -124,7 +126,7 @@ def _describe_prediction(schema: SourceSchema) -> str:
     if predictions.prediction is None:
         condition = f"{_as_written(predictions.score)} is at least {_as_written(predictions.threshold)}"
     else:
-        positive, negative = map(_any_of, predictions.lists)
+        positive, negative = map(_any_of, predictions.value_lists)
         condition = f"{column} is {positive}, and negative when it is {negative}"
     return f"A prediction is positive when {condition}. A positive one is {good_or_bad} for the person."
 
@@ -141,7 +143,7 @@ def _describe_outcomes(schema: SourceSchema, outcomes: Outcomes) -> Iterator[str
         present = "unfavorable" if outcomes.absent_means == "favorable" else "favorable"
         yield f"Any such row means that the person merited the {present} prediction."
     else:
-        for side, names in zip(("favorable", "unfavorable"), outcomes.lists, strict=True):
+        for side, names in zip(("favorable", "unfavorable"), outcomes.value_lists, strict=True):
             if names:
                 yield f"A person merited the {side} prediction when {label} is {_any_of(names)}."
     if outcomes.absent_means != "unknown":
@@ -152,7 +154,7 @@ def _describe_outcomes(schema: SourceSchema, outcomes: Outcomes) -> Iterator[str
     if outcomes.matures_after:
         yield f"Metrics that need outcomes wait {format_duration(outcomes.matures_after)} after a prediction."
     if schema.inserted_at:
-        column, time_format = named(schema.inserted_at.column), _time_format(schema.inserted_at)
+        column, time_format = column_name(schema.inserted_at.column), _time_format(schema.inserted_at)
         use = "too coarse to find new outcomes by" if schema.inserted_at.dates else "which finds new outcomes"
         yield f"The latest outcome wins, by {column} ({time_format}), {use}."
 
@@ -164,7 +166,7 @@ def _as_written(setting: float | str | Sql | None) -> str:
 
 def _any_of(values: frozenset[str]) -> str:
     """Returns the values as alternatives, as in `"approve" or 1/true/yes`."""
-    return listed((_YES_NO.get(value, f'"{value}"') for value in sorted(values)), "or")
+    return join_with_and((_YES_NO.get(value, f'"{value}"') for value in sorted(values)), "or")
 
 
 def _time_format(time: TimeColumn) -> str:

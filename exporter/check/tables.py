@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from exporter.check.notes import Note, counted, error, fact, listed, named, warning
+from exporter.check.notes import Note, column_name, count_with_noun, error, fact, join_with_and, warning
 from exporter.source.dialects.base import ColumnType
 from exporter.source.schema.inspection import Indexes, TimeSummary, matching_ids, summarise_ids, summarise_times
 from exporter.source.schema.source_schema import SourceSchema
@@ -16,27 +16,27 @@ _TOLERATED_UNMATCHED = 0.01  # the share of outcomes that may lack a prediction,
 
 def time_faults(time: TimeColumn, found: TimeSummary, consequence: str) -> Iterator[Note]:
     """Warns of times that are NULL, unreadable or in the future. `consequence` says what a NULL one leads to."""
-    key, name = time.column.key, named(time.column)
+    key, name = time.column.key, column_name(time.column)
     if found.null:
-        yield warning(f"{key}: {name} is NULL in {counted(found.null, 'row')}; {consequence}")
+        yield warning(f"{key}: {name} is NULL in {count_with_noun(found.null, 'row')}; {consequence}")
     if found.unreadable:
         yield warning(
             f"{key}: {name} is not a time in the form of the others, or not a plausible one, in "
-            f"{counted(found.unreadable, 'row')}; convert those with {{sql: ...}}"
+            f"{count_with_noun(found.unreadable, 'row')}; convert those with {{sql: ...}}"
         )
     if found.future:
         may_be_local = time.iso_text or time.column.type is ColumnType.LOCAL
         fix = "if the times are local, set predictions.timezone" if may_be_local else "check the writer's clock"
-        yield warning(f"{key}: {name} is in the future in {counted(found.future, 'row')}; {fix}")
+        yield warning(f"{key}: {name} is in the future in {count_with_noun(found.future, 'row')}; {fix}")
 
 
 def id_faults(schema: SourceSchema, start: int, stop: int) -> Iterator[Note]:
     """Warns of ids that are repeated or NULL among the predictions from `start` up to `stop`."""
     if not (schema.id and schema.time):
         return
-    key, name = schema.id.key, named(schema.id)
+    key, name = schema.id.key, column_name(schema.id)
     ids = summarise_ids(schema.predictions, schema.id, schema.time.within(start, stop))
-    among = f"of {counted(ids.rows, 'row')} looked at"
+    among = f"of {count_with_noun(ids.rows, 'row')} looked at"
     if ids.repeated:
         yield warning(
             f"{key}: {name} repeats an earlier id in {ids.repeated:,} {among}, and each row counts as a prediction; "
@@ -56,7 +56,7 @@ def outcome_faults(schema: SourceSchema, start: int, now: int, *, labelled: bool
         return
     matching, rows = matching_ids(table, outcome_id, schema.predictions, schema.id)
     unmatched = rows - matching
-    finding = f"{unmatched:,} of the first {counted(rows, 'row')} of {table.name} match no prediction's id"
+    finding = f"{unmatched:,} of the first {count_with_noun(rows, 'row')} of {table.name} match no prediction's id"
     if not rows:
         yield warning(f"{table.key}: {table.name} has no rows yet")
     elif not matching and not labelled:
@@ -70,7 +70,7 @@ def outcome_faults(schema: SourceSchema, start: int, now: int, *, labelled: bool
     if schema.inserted_at:
         summary = summarise_times(table, schema.inserted_at, start, now)
         yield from time_faults(schema.inserted_at, summary, consequence)
-    elif rows and not schema.settled:
+    elif rows and not schema.fully_resolved:
         yield warning(f"{table.key}.inserted_at: is NULL or blank in every row; {consequence}")
 
 
@@ -115,5 +115,5 @@ def _missing_indexes(table: Table, where: str | None, columns: list[Column]) -> 
             return
     except SQLAlchemyError:
         pass  # a login that may not read the catalogue gets the general advice
-    names = listed(map(named, plain_columns))
+    names = join_with_and(map(column_name, plain_columns))
     yield fact(f"The indexes behind {table.name} cannot be seen. It needs one on {names}.")

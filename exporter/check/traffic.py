@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.rules import Rule
 from exporter.alarms.unjudged_rules import advice_on, commonest_reason, unjudged_rules, withheld_groups
-from exporter.check.notes import Note, counted, error, fact, listed, warning
+from exporter.check.notes import Note, count_with_noun, error, fact, join_with_and, warning
 from exporter.config.resolve import ResolvedModel
 from exporter.core.counts import ABSENT_POSITIVE, NEGATIVE, POSITIVE, TOTAL, Aggregation, AggregationKind, Cell, Counts
 from exporter.core.errors import suggest
@@ -28,11 +28,11 @@ def describe_traffic(resolved: ResolvedModel, counts: Counts, evaluation: Evalua
     matured = _rows_by_cell(counts, TOTAL, window.matured)
     positive = sum(rows for cell, rows in recent.items() if cell.prediction == POSITIVE)
     share = f", {positive / recent.total():.1%} of them positive" if recent and resolved.model.task == "binary" else ""
-    segments = f", in {counted(len(counts.segments), 'segment')}" if resolved.model.split_by else ""
-    yield fact(f"The {window.name} window holds {counted(recent.total(), 'prediction')}{share}{segments}.")
+    segments = f", in {count_with_noun(len(counts.segments), 'segment')}" if resolved.model.split_by else ""
+    yield fact(f"The {window.name} window holds {count_with_noun(recent.total(), 'prediction')}{share}{segments}.")
     if resolved.model.outcomes:
         stored = sum(rows for cell, rows in matured.items() if cell.labelled)
-        yield fact(f"Of {counted(matured.total(), 'matured prediction')}, {stored:,} have an outcome stored.")
+        yield fact(f"Of {count_with_noun(matured.total(), 'matured prediction')}, {stored:,} have an outcome stored.")
         if matured and not stored:
             yield warning(f"{key}.outcomes: no matured prediction has one; if they come later, lengthen matures_after")
         if resolved.model.task == "binary" and _worse_than_chance(matured):
@@ -42,7 +42,7 @@ def describe_traffic(resolved: ResolvedModel, counts: Counts, evaluation: Evalua
             )
     for reason, rows in evaluation.unusable.items():
         if rows:
-            yield warning(f"{key}: {counted(rows, 'row')} left out as {reason}. {UNUSABLE_REASONS[reason]}")
+            yield warning(f"{key}: {count_with_noun(rows, 'row')} left out as {reason}. {UNUSABLE_REASONS[reason]}")
     whole_span = (window.matured[0], window.recent[1])
     for attribute in resolved.spec.attributes:
         aggregation = Aggregation(AggregationKind.OUTCOMES, attribute.name)
@@ -88,9 +88,9 @@ def _describe_groups(resolved: ResolvedModel, attribute: AttributeSpec, groups: 
     common = [group for group, rows in groups.most_common() if rows >= min_size or group == MISSING]
     shares = [f'"{group}" {groups[group] / total:.1%}' for group in common]
     if rare := len(groups) - len(common):
-        shares.append(counted(rare, "rare name"))
+        shares.append(count_with_noun(rare, "rare name"))
     against = f'"{reference}"' if reference else "the best-off"
-    yield fact(f"The groups of {name} are {listed(shares)}. Each is compared with {against}.")
+    yield fact(f"The groups of {name} are {join_with_and(shares)}. Each is compared with {against}.")
     if name not in resolved.model.attributes:  # an intersection has no settings of its own to check
         return
     key = f"models.{resolved.name}.attributes.{name}"
@@ -117,7 +117,7 @@ def _describe_non_answers(evaluation: Evaluation, attribute: str) -> Iterator[No
             values.update(rows_by_value)
     if values:
         quoted = [f'"{value}"' for value in sorted(values)]
-        yield fact(f"In {attribute}, these are taken as {MISSING} unless map names them: {listed(quoted)}.")
+        yield fact(f"In {attribute}, these are taken as {MISSING} unless map names them: {join_with_and(quoted)}.")
 
 
 def describe_rules(evaluation: Evaluation) -> Iterator[Note]:
@@ -139,7 +139,7 @@ def describe_rules(evaluation: Evaluation) -> Iterator[Note]:
                 judged.append(name)
                 warnings += _warn_of_withheld_groups(key, evaluation, rule, attribute)
         if judged:
-            yield fact(f"The rule {_title(rule)} is judged by {listed(judged)}.")
+            yield fact(f"The rule {_title(rule)} is judged by {join_with_and(judged)}.")
         yield from warnings
 
 
@@ -160,10 +160,10 @@ def _warn_of_withheld_groups(key: str, evaluation: Evaluation, rule: Rule, attri
     if not groups:
         return
     segments = {verdict.table.scope.segment for verdict in verdicts if any(withheld_groups(verdict))} - {""}
-    where = f", in {counted(len(segments), 'segment')}" if segments else ""
+    where = f", in {count_with_noun(len(segments), 'segment')}" if segments else ""
     name = attribute or "feature"
     advice = advice_on(commonest_reason(verdicts))
-    yield warning(f"{key}: {_title(rule)} is not judged for {listed(groups)} of {name}{where}. {advice}")
+    yield warning(f"{key}: {_title(rule)} is not judged for {join_with_and(groups)} of {name}{where}. {advice}")
 
 
 def _title(rule: Rule) -> str:

@@ -103,9 +103,9 @@ def print_audit(report: AuditReport, output: AuditFormat) -> None:
 def _print_audits(report: AuditReport, output: AuditFormat) -> None:
     """Each format imports only its own libraries."""
     if output is AuditFormat.JSON:
-        from exporter.report.audit_records import report as as_records
+        from exporter.report.audit_records import json_records
 
-        print(json.dumps(as_records(report.audits), indent=2, allow_nan=False))
+        print(json.dumps(json_records(report.audits), indent=2, allow_nan=False))
     elif output is AuditFormat.CSV:
         from exporter.report.audit_records import write_csv
 
@@ -124,7 +124,7 @@ def _print_audits(report: AuditReport, output: AuditFormat) -> None:
 
 def print_check(check: ConfigCheck, config: Path) -> int:
     """Prints each note as it is found, and returns the number of errors."""
-    from exporter.check.notes import NoteLevel, counted, listed
+    from exporter.check.notes import NoteLevel, count_with_noun, join_with_and
 
     found = Counter[NoteLevel]()
     for name, notes in check.notes_by_model.items():
@@ -139,9 +139,11 @@ def print_check(check: ConfigCheck, config: Path) -> int:
                 print(f"    {printable(note.statement)}", flush=True)
     if lines := check.unconfirmed_lines:
         found[NoteLevel.WARNING] += 1
-        place = f"{'lines' if len(lines) > 1 else 'line'} {listed(map(str, lines))}"
+        place = f"{'lines' if len(lines) > 1 else 'line'} {join_with_and(map(str, lines))}"
         print(f"warning: {config} still has guesses marked CONFIRM, on {place}")
-    print(f"{counted(found[NoteLevel.ERROR], 'error')}, {counted(found[NoteLevel.WARNING], 'warning')}.")
+    print(
+        f"{count_with_noun(found[NoteLevel.ERROR], 'error')}, {count_with_noun(found[NoteLevel.WARNING], 'warning')}."
+    )
     return found[NoteLevel.ERROR]
 
 
@@ -172,7 +174,7 @@ def _job_record(job: Job) -> dict[str, Any]:
 
 
 def _job_text(job: Job) -> str:
-    lines = [f"{job.id}  {job.model}  {job.status}  {format_instant(job.changed)}  (started by: {job.trigger})"]
+    lines = [f"{job.id}  {job.model}  {job.status}  {format_instant(job.changed_at)}  (started by: {job.trigger})"]
     lines += [f"  {text}" for text in (job.reason, job.artifact) if text]
     if live := job.details.get("live"):
         lines.append(f"  {'':32}{'live':>10}{'candidate':>10}")

@@ -113,7 +113,7 @@ class Predictions(Relation):
     complete_after: Delay = 0
 
     @property
-    def lists(self) -> tuple[frozenset[str], frozenset[str]]:
+    def value_lists(self) -> tuple[frozenset[str], frozenset[str]]:
         """The normalised values that mean a positive prediction, and those that mean a negative one."""
         return _opposed_lists(("positive", "negative"), self.positive, self.negative)
 
@@ -125,7 +125,7 @@ class Predictions(Relation):
             raise KeyedError("threshold", "give prediction, or score with threshold, not both")
         if self.prediction is None and (self.score is None or self.threshold is None):
             raise KeyedError("prediction", "required; give the column of predictions, or score with threshold")
-        for key, values in zip(("positive", "negative"), self.lists, strict=True):
+        for key, values in zip(("positive", "negative"), self.value_lists, strict=True):
             if not values:
                 raise KeyedError(key, "required; list both the positive and the negative values")
         return self
@@ -148,7 +148,7 @@ class Outcomes(Relation):
     representative: bool = False
 
     @property
-    def lists(self) -> tuple[frozenset[str], frozenset[str]]:
+    def value_lists(self) -> tuple[frozenset[str], frozenset[str]]:
         """The normalised labels that are favorable, and those that are unfavorable."""
         return _opposed_lists(("favorable", "unfavorable"), self.favorable, self.unfavorable)
 
@@ -178,7 +178,7 @@ class Outcomes(Relation):
             return
         if self.favorable is None and (self.absent_means != "favorable" or self.unfavorable is None):
             raise KeyedError("favorable", "required; list the labels that merit the favorable prediction")
-        for key, values in zip(("favorable", "unfavorable"), self.lists, strict=True):
+        for key, values in zip(("favorable", "unfavorable"), self.value_lists, strict=True):
             if not values and self.absent_means != key:
                 raise KeyedError(key, "required; list both the favorable and the unfavorable labels")
 

@@ -60,7 +60,7 @@ class Baseline(ConfigSection):
         return self
 
 
-class Model(ConfigSection):
+class ModelConfig(ConfigSection):
     """An entry of `models`: where its data is, which groups are compared, and the rules that it must meet."""
 
     source: str | None = None
@@ -100,7 +100,7 @@ class Model(ConfigSection):
         return attributes | intersections
 
     @property
-    def longest(self) -> NamedDuration:
+    def longest_window(self) -> NamedDuration:
         """The longest window."""
         return self.windows[-1]
 
@@ -112,7 +112,7 @@ class Model(ConfigSection):
     @property
     def retention(self) -> int:
         """The seconds of history that the windows need: the longest window plus `matures_after`."""
-        return self.longest.seconds + self.matures_after
+        return self.longest_window.seconds + self.matures_after
 
     def bucket_width(self, *, dates: bool = False) -> int:
         """Returns the width of a bucket in seconds. `dates` says that the time column holds only dates.
@@ -223,7 +223,7 @@ class Model(ConfigSection):
                 raise KeyedError(key, f"needs yes/no predictions, so it does not apply to task: {self.task}")
 
 
-def measures_of(model: Model) -> tuple[Measure, ...]:
+def measures_of(model: ModelConfig) -> tuple[Measure, ...]:
     """Returns the sums that are kept for each cell of the counts, starting with the number of rows."""
     measures = [Measure.ROWS]
     if model.predictions.sample_rate:
@@ -237,7 +237,7 @@ def measures_of(model: Model) -> tuple[Measure, ...]:
     return tuple(measures)
 
 
-def aggregations_of(model: Model) -> tuple[Aggregation, ...]:
+def aggregations_of(model: ModelConfig) -> tuple[Aggregation, ...]:
     """Returns the aggregations that are counted by bucket: the overall ones, and then those of each attribute."""
     aggregations = [TOTAL]
     kinds = [AggregationKind.OUTCOMES]
@@ -253,7 +253,7 @@ def aggregations_of(model: Model) -> tuple[Aggregation, ...]:
     return tuple(aggregations)
 
 
-def fingerprint(model: Model, *also: object) -> str:
+def fingerprint(model: ModelConfig, *also: object) -> str:
     """Returns a digest of the settings that decide what a model's numbers mean, and of the values in `also`.
 
     The order of the keys in the config does not affect it.

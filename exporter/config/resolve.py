@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from exporter.alarms.rules import Rule
-from exporter.config.model import Model, RuleConfig, measures_of
+from exporter.config.model import ModelConfig, RuleConfig, measures_of
 from exporter.config.retrain import Retrain
 from exporter.config.schema import Config
 from exporter.core.errors import ConfigError, suggest
@@ -23,7 +23,7 @@ from exporter.metrics.spec import AttributeSpec, ModelSpec, Requirement
 
 # The metrics that the built-in trainer can tune weights for. The value is true where the rate to even out is that
 # among people whose outcome was favorable, and false where it is that among everyone.
-TUNABLE = {
+TUNABLE_METRICS = {
     "disparate_impact": False,
     "unfavorable_rate_ratio": False,
     "demographic_parity_gap": False,
@@ -37,7 +37,7 @@ class ResolvedModel:
     """A model's config together with the spec and the rules that follow from it."""
 
     name: str
-    model: Model
+    model: ModelConfig
     spec: ModelSpec
     rules: tuple[Rule, ...]
     targets: tuple[Rule, ...] = ()  # the rules that retraining answers to
@@ -47,7 +47,7 @@ def resolve_models(config: Config) -> dict[str, ResolvedModel]:
     return {name: resolve_model(name, model) for name, model in config.models.items()}
 
 
-def resolve_model(name: str, model: Model) -> ResolvedModel:
+def resolve_model(name: str, model: ModelConfig) -> ResolvedModel:
     """Returns the resolved model. Raises a `ConfigError` for a metric, rule or `retrain` section that cannot work."""
     configured = model.rules if model.rules is not None else _default_rules(model)
     spec = _model_spec(name, model, configured)
@@ -66,7 +66,7 @@ def resolve_model(name: str, model: Model) -> ResolvedModel:
     return ResolvedModel(name, model, spec, tuple(rules), _retraining_targets(name, model, rules))
 
 
-def _default_rules(model: Model) -> list[RuleConfig]:
+def _default_rules(model: ModelConfig) -> list[RuleConfig]:
     """Returns the rules of a model that configures none. A regression gets none: its limits are in its own units."""
     outcomes_always_observed = model.outcomes is not None and model.outcomes.observed_when != "favorable"
     rules = []
@@ -87,7 +87,7 @@ def _overlap(rule: Rule, other: Rule) -> bool:
     return same_subject and not set(rule.attributes).isdisjoint(other.attributes)
 
 
-def _model_spec(name: str, model: Model, rules: Sequence[RuleConfig]) -> ModelSpec:
+def _model_spec(name: str, model: ModelConfig, rules: Sequence[RuleConfig]) -> ModelSpec:
     outcomes = model.outcomes
     return ModelSpec(
         model=name,
@@ -108,7 +108,7 @@ def _model_spec(name: str, model: Model, rules: Sequence[RuleConfig]) -> ModelSp
     )
 
 
-def _attribute_spec(model: Model, name: str, parts: tuple[str, ...]) -> AttributeSpec:
+def _attribute_spec(model: ModelConfig, name: str, parts: tuple[str, ...]) -> AttributeSpec:
     """Returns the spec of an attribute, or of the intersection of the attributes in `parts`.
 
     An intersection has a reference group when each of its parts has one. It never has population shares.
@@ -125,7 +125,7 @@ def _attribute_spec(model: Model, name: str, parts: tuple[str, ...]) -> Attribut
     return AttributeSpec(name, reference, population, configured_names)
 
 
-def _requirements_met(model: Model) -> frozenset[Requirement]:
+def _requirements_met(model: ModelConfig) -> frozenset[Requirement]:
     """Returns those of the metrics' requirements that this model's config meets."""
     given = {
         Requirement.BINARY: model.task == "binary",
@@ -155,7 +155,7 @@ def _find_metric(key: str, name: str, spec: ModelSpec) -> Metric:
     return CATALOGUE[name]
 
 
-def _resolve_rule(key: str, rule: RuleConfig, model: Model, spec: ModelSpec) -> Rule:
+def _resolve_rule(key: str, rule: RuleConfig, model: ModelConfig, spec: ModelSpec) -> Rule:
     """Returns the rule with its default window and attributes filled in, after checking it against the model."""
     metric = _find_metric(f"{key}.metric", rule.metric, spec)
     _check_limits(key, rule, metric, spec)
@@ -165,7 +165,7 @@ def _resolve_rule(key: str, rule: RuleConfig, model: Model, spec: ModelSpec) -> 
     if rule.class_ is not None and not needs_class:
         raise ConfigError(f"{key}.class: applies only to yes/no metrics of a model with task: multiclass")
     window_names = {window.seconds: window.name for window in model.windows}
-    window = rule.window or model.longest
+    window = rule.window or model.longest_window
     if window.seconds not in window_names:
         raise ConfigError(
             f"{key}.window: {window.name} is not among the windows; add it, or {suggest('', spec.windows)}"
@@ -190,7 +190,7 @@ def _resolve_rule(key: str, rule: RuleConfig, model: Model, spec: ModelSpec) -> 
     )
 
 
-def _definition_digest(model: Model, metric: Metric, attribute: str, class_: str | None) -> str:
+def _definition_digest(model: ModelConfig, metric: Metric, attribute: str, class_: str | None) -> str:
     """Returns a digest of the settings that decide what a metric says about an attribute, and of no others."""
     predictions = {"table", "query", "where", "time", "timezone", "prediction", "positive", "negative", "sample_rate"}
     if Requirement.SCORE in metric.needs or model.predictions.threshold is not None:
@@ -219,7 +219,7 @@ def _check_limits(key: str, rule: RuleConfig, metric: Metric, spec: ModelSpec) -
             f"{key}.metric: {metric.name} needs outcomes of unfavorable predictions, "
             "and observed_when: favorable says that there are none"
         )
-    low, high = metric.span
+    low, high = metric.value_range
     for side, limit in (("min", rule.min), ("max", rule.max)):
         if limit is not None and not low < limit < high:
             raise ConfigError(
@@ -228,7 +228,7 @@ def _check_limits(key: str, rule: RuleConfig, metric: Metric, spec: ModelSpec) -
             )
 
 
-def _retraining_targets(name: str, model: Model, rules: Sequence[Rule]) -> tuple[Rule, ...]:
+def _retraining_targets(name: str, model: ModelConfig, rules: Sequence[Rule]) -> tuple[Rule, ...]:
     """Returns every rule on the metric that retraining targets. Refuses a `retrain` section that could never work."""
     retrain = model.retrain
     if retrain is None:
@@ -252,7 +252,7 @@ def _retraining_targets(name: str, model: Model, rules: Sequence[Rule]) -> tuple
     return targets
 
 
-def _check_trainer(key: str, model: Model, retrain: Retrain) -> None:
+def _check_trainer(key: str, model: ModelConfig, retrain: Retrain) -> None:
     """Refuses a model that the built-in trainer cannot fit."""
     if model.task != "binary":
         raise ConfigError(f"{key}: the built-in trainer fits yes/no models, not task: {model.task}; {_USE_HANDOFF}")
@@ -273,9 +273,9 @@ def _check_trainer(key: str, model: Model, retrain: Retrain) -> None:
 def _check_target(key: str, rule: Rule, *, tuned: bool) -> None:
     """Refuses a target that the built-in trainer cannot tune weights for, or that the gate cannot judge."""
     metric = CATALOGUE[rule.metric]
-    if tuned and rule.metric not in TUNABLE:
+    if tuned and rule.metric not in TUNABLE_METRICS:
         raise ConfigError(
-            f"{key}: weights cannot be tuned for {rule.metric}; name a rule on one of {', '.join(TUNABLE)}, "
+            f"{key}: weights cannot be tuned for {rule.metric}; name a rule on one of {', '.join(TUNABLE_METRICS)}, "
             f"write weights: balanced, or {_USE_HANDOFF}"
         )
     if not is_gated(rule) or not isinstance(metric, Comparison):

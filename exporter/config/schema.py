@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, SecretStr, model_validator
 
-from exporter.config.model import Model
+from exporter.config.model import ModelConfig
 from exporter.config.retrain import Token, read_token
 from exporter.config.types import ConfigSection, Duration, KeyedError, LocalPath
 from exporter.core.durations import MINUTE
@@ -90,7 +90,7 @@ class Config(ConfigSection):
     state: SecretStr = SecretStr("sqlite:///fairness-state.db")
     interval: Duration = MINUTE
     sources: dict[str, SourceConfig] = Field(min_length=1, max_length=MAX_MODELS)
-    models: dict[str, Model] = Field(min_length=1, max_length=MAX_MODELS)
+    models: dict[str, ModelConfig] = Field(min_length=1, max_length=MAX_MODELS)
 
     _folder: Path
 

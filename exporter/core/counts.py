@@ -107,7 +107,7 @@ class Measure(StrEnum):
     ERROR_2 = "error_2"  # Σ w e²
     ERROR_4 = "error_4"  # Σ w e⁴
 
-    def place_in(self, measures: Sequence["Measure"]) -> int:
+    def index_in(self, measures: Sequence["Measure"]) -> int:
         """Returns this measure's index in `measures`. Without sampling w is 1, so ROWS serves for Σ w and Σ w²."""
         unsampled = self in (Measure.WEIGHT, Measure.WEIGHT_2) and Measure.WEIGHT not in measures
         return measures.index(Measure.ROWS if unsampled else self)
@@ -178,7 +178,7 @@ class CountResult:
 
     by_aggregation: CountsByAggregation = field(default_factory=dict)
     too_many_values: frozenset[Aggregation] = frozenset()  # not fetched, for having too many distinct values
-    ahead: frozenset[int] = frozenset()  # buckets that hold an outcome whose `inserted_at` is in the future
+    future_outcome_buckets: frozenset[int] = frozenset()  # these hold an outcome with a future `inserted_at`
     newest: float | None = None  # the time of the latest prediction
 
 
@@ -234,7 +234,7 @@ class Counts:
                 by_aggregation[key] = _splice(old, replaced, cells, (new.bucket, new_cell, new.values))
         return self._with_counts(by_aggregation)
 
-    def moving(self, before: CountsByAggregation, after: CountsByAggregation) -> tuple[Self, set[int]]:
+    def with_rows_moved(self, before: CountsByAggregation, after: CountsByAggregation) -> tuple[Self, set[int]]:
         """Returns a copy with `before` subtracted and `after` added, as when outcomes move rows between cells.
 
         It also returns the overdrawn buckets: those in which a cell held fewer rows than `before` takes from it.
@@ -251,15 +251,15 @@ class Counts:
             changed = old.between(buckets.min(), buckets.max() + 1)
             current = old.bucket[changed], old.cell[changed], old.values[changed]
 
-            remaining = gather([current, (taken.bucket, taken_cell, -taken.values)], len(cells))
+            remaining = sum_entries([current, (taken.bucket, taken_cell, -taken.values)], len(cells))
             bucket, _, values = remaining
             overdrawn.update(bucket[values[:, 0] < 0].tolist())
 
-            moved = gather([remaining, (added.bucket, added_cell, added.values)], len(cells))
+            moved = sum_entries([remaining, (added.bucket, added_cell, added.values)], len(cells))
             by_aggregation[key] = _splice(old, changed, cells, moved)
         return self._with_counts(by_aggregation), overdrawn
 
-    def without(self, aggregations: Iterable[Aggregation]) -> Self:
+    def with_too_many_values(self, aggregations: Iterable[Aggregation]) -> Self:
         """Returns a copy in which these aggregations are dropped, and marked as having too many values."""
         too_many_values = self.too_many_values.union(aggregations)
         kept = {
@@ -305,7 +305,7 @@ def _pool_rare_segments(by_aggregation: CountsByAggregation, named: set[str]) ->
     for aggregation, parts in rare.items():
         cells, indexes = _merge_cells(_empty_like(parts[0]), *parts)
         entries = [(part.bucket, cell, part.values) for part, cell in zip(parts, indexes, strict=True)]
-        pooled[aggregation, RARE] = pruned(cells, *gather(entries, len(cells)))
+        pooled[aggregation, RARE] = bucket_counts_from_entries(cells, *sum_entries(entries, len(cells)))
     return pooled
 
 
@@ -334,10 +334,12 @@ def _splice(old: BucketCounts, replaced: slice, cells: list[Cell], entries: Entr
         return np.concatenate([kept[: replaced.start], added, kept[replaced.stop :]], dtype=kept.dtype)
 
     bucket, cell, values = entries
-    return pruned(cells, spliced(old.bucket, bucket), spliced(old.cell, cell), spliced(old.values, values))
+    return bucket_counts_from_entries(
+        cells, spliced(old.bucket, bucket), spliced(old.cell, cell), spliced(old.values, values)
+    )
 
 
-def gather(parts: Sequence[Entries], size: int) -> Entries:
+def sum_entries(parts: Sequence[Entries], size: int) -> Entries:
     """Returns the sum of several sets of entries that index the same `size` cells.
 
     The result is sorted, has one entry for each bucket and cell, and has none that holds no rows.
@@ -354,7 +356,9 @@ def gather(parts: Sequence[Entries], size: int) -> Entries:
     return bucket, cell, sums[has_rows]
 
 
-def pruned(cells: list[Cell], bucket: Ints, cell: NDArray[np.integer], values: Floats) -> BucketCounts:
+def bucket_counts_from_entries(
+    cells: list[Cell], bucket: Ints, cell: NDArray[np.integer], values: Floats
+) -> BucketCounts:
     """Returns the bucket counts of some sorted entries, without the cells that no entry uses."""
     used = np.bincount(cell, minlength=len(cells)) > 0
     if not used.all():

@@ -23,14 +23,14 @@ from exporter.retrain.request import JobRequest
 from exporter.retrain.runner import JobRunner
 from exporter.state.database import StateDatabase
 from exporter.state.jobs import (
-    ACTIVE,
+    ACTIVE_STATUSES,
     Job,
     JobStatus,
     Trigger,
     count_jobs,
     create_job,
-    first_seen,
-    interrupt_abandoned,
+    earliest_breach_start,
+    interrupt_abandoned_jobs,
     recent_jobs,
 )
 
@@ -63,7 +63,7 @@ class JobScheduler:
         self._threads: list[threading.Thread] = []
         self._logged_reasons: dict[str, str] = {}  # the last reason against a job, by model
 
-    def follow(self, config: Config, monitors: Mapping[str, Monitor]) -> None:
+    def apply_config(self, config: Config, monitors: Mapping[str, Monitor]) -> None:
         """Takes on the models of a new config. A job that is under way finishes with the config it started with."""
         with self._lock:
             models = {name: (config, monitor) for name, monitor in monitors.items() if monitor.resolved.model.retrain}
@@ -75,7 +75,7 @@ class JobScheduler:
         """Starts the jobs that are due. Without the state database none starts, and the monitors report the outage."""
         try:
             if self._models:
-                interrupt_abandoned(self._state, self._clock())
+                interrupt_abandoned_jobs(self._state, self._clock())
             for name, (config, monitor) in self._models.items():
                 self._start_if_in_breach(name, config, monitor)
                 self._publish_gauges(name, monitor)
@@ -92,7 +92,7 @@ class JobScheduler:
             raise NoRetrainingError
         config, monitor = self._models[name]
         now = self._clock()
-        interrupt_abandoned(self._state, now)
+        interrupt_abandoned_jobs(self._state, now)
         if firing_since is None:
             job_or_reason = self._start(config, monitor, Trigger.REQUEST, JobCause(now, now))
         else:
@@ -131,7 +131,9 @@ class JobScheduler:
         breaches = _target_breaches(monitor)
         if not breaches:
             return None
-        seen_by_any_replica = first_seen(self._state, monitor.resolved.name, (episode.subject for episode in breaches))
+        seen_by_any_replica = earliest_breach_start(
+            self._state, monitor.resolved.name, (episode.subject for episode in breaches)
+        )
         return JobCause(
             started=min(seen_by_any_replica, *(episode.started for episode in breaches)),
             evidence_from=max(episode.evidence_from for episode in breaches),
@@ -170,7 +172,7 @@ class JobScheduler:
         for status, number in count_jobs(self._state, name).items():
             yield Gauge("retrain_jobs", {"status": status}, number)
         if jobs:
-            yield Gauge("retrain_last_job_timestamp_seconds", {"status": jobs[0].status}, jobs[0].changed)
+            yield Gauge("retrain_last_job_timestamp_seconds", {"status": jobs[0].status}, jobs[0].changed_at)
         yield Gauge("retrain_given_up", {}, float(cause is not None and given_up(cause, jobs)))
 
 
@@ -216,7 +218,7 @@ def given_up(cause: JobCause, jobs: Sequence[Job]) -> bool:
     if len(_jobs_in_episode(cause, jobs)) < MAX_JOBS:
         return False
     latest = jobs[0]
-    return latest.status not in ACTIVE and latest != _untested_delivery(cause, jobs)
+    return latest.status not in ACTIVE_STATUSES and latest != _untested_delivery(cause, jobs)
 
 
 def _jobs_in_episode(cause: JobCause, jobs: Sequence[Job]) -> list[Job]:
@@ -226,4 +228,4 @@ def _jobs_in_episode(cause: JobCause, jobs: Sequence[Job]) -> list[Job]:
 def _untested_delivery(cause: JobCause, jobs: Sequence[Job]) -> Job | None:
     """Returns the last job that delivered a model, unless that model's own predictions have confirmed the breach."""
     delivery = next((job for job in jobs if job.status in _DELIVERED), None)
-    return delivery if delivery and cause.evidence_from < delivery.changed else None
+    return delivery if delivery and cause.evidence_from < delivery.changed_at else None

@@ -56,7 +56,7 @@ class Monitor:
         self._on_schedule = bool(resolved.model.schedule)
         self._reader = Reader(database, resolved.name, resolved.model, cautious=not self._on_schedule)
         self._refresher = Refresher(self._reader, interval)
-        self._state_store = StateStore(state, resolved.name, resolved.model, database.place) if state else None
+        self._state_store = StateStore(state, resolved.name, resolved.model, database.safe_url) if state else None
         self._publishing = threading.RLock()
         self._retired = False
         self._refresh_began = 0.0  # on the monotonic clock, as is the next
@@ -144,7 +144,7 @@ class Monitor:
     def _with_feature_counts(self, cache: CountCache, now: float) -> CountCache:
         """Returns the cache with current feature counts. They are counted when due, and after a whole recount."""
         counts = cache.counts
-        if counts.feature_counts and cache.whole_at != now:
+        if counts.feature_counts and cache.whole_recount_at != now:
             age = now + 1 - counts.feature_counts.at
             if 0 <= age < feature_interval(self.resolved.model):
                 return cache
@@ -191,7 +191,7 @@ class Monitor:
         if message != self.health.error and not self._retired:
             names_the_model = message.startswith("models.")
             log.error("%s", message if names_the_model else f"{self.resolved.name}: {message}", exc_info=not expected)
-        self._reader.forget()
+        self._reader.forget_schema()
         self.failures += 1
         self._end_refresh(up=False, error=message)
         self.expire()
@@ -201,7 +201,7 @@ class Monitor:
         return {
             "last_refresh": cache.refreshed,
             "last_prediction": cache.newest,
-            "recount_age": cache.refreshed - float(cache.checked.min()),
+            "recount_age": cache.refreshed - float(cache.recounted_at.min()),
             "recount_every": self._refresher.timing(cache).recount_every,
         }
 

@@ -8,7 +8,7 @@ from exporter import __version__
 from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.health import Health, ModelState
 from exporter.prometheus.exposition import Rendered, join, render
-from exporter.prometheus.gauges import Gauge, gauge_samples, health_samples, of_evaluation
+from exporter.prometheus.gauges import Gauge, evaluation_samples, gauge_samples, health_samples
 
 
 class Publisher:
@@ -28,7 +28,7 @@ class Publisher:
         self.post_gauges("", "build", [Gauge("build_info", {"version": __version__}, 1)])
 
     def post_evaluation(self, evaluation: Evaluation) -> None:
-        rendered = render(of_evaluation(evaluation))
+        rendered = render(evaluation_samples(evaluation))
         self._evaluations[evaluation.spec.model] = evaluation
         self._post(evaluation.spec.model, "evaluation", rendered)
 
@@ -60,7 +60,7 @@ class Publisher:
                 self._rendered[model, topic] = rendered
                 self._text = self._gzipped = None
 
-    def reports(self) -> dict[str, ModelState]:
+    def model_states(self) -> dict[str, ModelState]:
         """Returns the state of each model that has posted both an evaluation and its health, in order of name."""
         with self._lock:
             health = dict(self._health)

@@ -156,7 +156,7 @@ class Daemon:
         for name, resolved in models.items():
             if name not in self.monitors:
                 self._start_monitor(name, resolved)
-        self._job_scheduler.follow(config, self.monitors)
+        self._job_scheduler.apply_config(config, self.monitors)
 
     def _reusable_databases(self, config: Config) -> dict[str, Database]:
         """Returns, by model, the open databases whose source is the same in a new config."""

@@ -18,7 +18,7 @@ from exporter.core.errors import ExporterError, StateError
 from exporter.daemon.service import Daemon
 from exporter.demo.config_file import MODEL, PAST, STATE_VARIABLE, TOKEN, write_config
 from exporter.state.alarms import recent_episodes
-from exporter.state.jobs import ACTIVE, Job, JobStatus, recent_jobs
+from exporter.state.jobs import ACTIVE_STATUSES, Job, JobStatus, recent_jobs
 
 _WELCOME = """\
 A simulated lender approves loans with a scikit-learn model. Soon it will start to refit that model on its own
@@ -77,7 +77,7 @@ def _narrate(daemon: Daemon, began: float, over: threading.Event) -> None:
     """Prints the narrator's news twice a second, until the demo is `over`."""
     narrator = Narrator()
     while not over.wait(0.5):
-        report = daemon.publisher.reports().get(MODEL)
+        report = daemon.publisher.model_states().get(MODEL)
         if report and report.health.up:
             jobs, episodes = [], []
             with suppress(StateError):  # the daemon logs it
@@ -155,7 +155,7 @@ def _breaches(episodes: Sequence[Episode]) -> Iterator[Remark]:
 def _jobs(jobs: Sequence[Job]) -> Iterator[Remark]:
     for job in reversed(jobs):
         yield job.id, f"Retraining job {job.id} started, on the bureau's outcomes for everyone, the refused included."
-        if job.status not in ACTIVE:
+        if job.status not in ACTIVE_STATUSES:
             yield (job.id, job.status), f"Job {job.status}: {job.reason}."
         if job.status is JobStatus.PROMOTED:
             yield job.artifact, f"  The lender now serves {job.artifact}, and has stopped its own refits."

@@ -25,7 +25,7 @@ from exporter.core.counts import (
     Floats,
     Ints,
     Measure,
-    pruned,
+    bucket_counts_from_entries,
 )
 from exporter.core.values import MISSING, RARE
 from exporter.metrics.measure import MetricTable, measure
@@ -132,7 +132,7 @@ def _bucket_counts(groups: Sequence[str], sums: Floats) -> BucketCounts:
     flat = sums.reshape(len(sums), len(cells), -1)
     replicate, cell = np.nonzero(flat.any(axis=-1))
     is_labelled = cell >= len(cells) // 2
-    return pruned(cells, 2 * replicate + is_labelled, cell, flat[replicate, cell])
+    return bucket_counts_from_entries(cells, 2 * replicate + is_labelled, cell, flat[replicate, cell])
 
 
 def replicate_metric(counts: PairedCounts, spec: ModelSpec, metric: str) -> tuple[Floats, Floats]:

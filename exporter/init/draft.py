@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import SecretStr, ValidationError
 
 from exporter.config.columns import Relation
-from exporter.config.model import Model
+from exporter.config.model import ModelConfig
 from exporter.config.schema import SourceConfig
 from exporter.core.durations import DAY
 from exporter.core.errors import ConfigError, ExporterError
@@ -50,7 +50,7 @@ _HEADER = """\
 _MIN_MONTHLY_ROWS = 1000  # with fewer predictions in a segment in 30 days, the default windows can judge little
 
 
-def draft(
+def draft_config(
     url: str, table: str, outcomes_table: str | None, password_file: Path | None, folder: Path, now: int
 ) -> tuple[str, list[str]]:
     """Returns the YAML of a first config, and the steps that are left for the user."""
@@ -138,7 +138,7 @@ def _with_observed_when(database: Database, outcomes: ConfigEntry, other_entries
 
     provisional = completed(0, 0)
     try:
-        model = Model.model_validate(as_document([*other_entries, provisional]))
+        model = ModelConfig.model_validate(as_document([*other_entries, provisional]))
         schema = SourceSchema(database, "draft", model)
     except (ConfigError, ValidationError):  # a column is still a placeholder, or a limit is passed; `check` says which
         return provisional

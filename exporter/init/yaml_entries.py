@@ -86,6 +86,6 @@ def guessed_keys(entries: Sequence[ConfigEntry], prefix: str = "") -> Iterator[s
             yield from guessed_keys(entry.value, f"{prefix}{entry.key}.")
 
 
-def unconfirmed(config: bytes) -> list[int]:
+def unconfirmed_lines(config: bytes) -> list[int]:
     """Returns the numbers of the lines of a config file that still bear the CONFIRM mark."""
     return [number for number, line in enumerate(config.splitlines(), 1) if _MARK.encode() in line]

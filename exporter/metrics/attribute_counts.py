@@ -97,7 +97,7 @@ class GroupIndex:
         return names | {name: name for name in self.attribute.population}
 
     @cached_property
-    def real(self) -> Bools:
+    def is_real_group(self) -> Bools:
         """Which groups may be compared and judged: all but (missing), (rare) and those of the segment (rare)."""
         return np.array([name not in (MISSING, RARE) and self.segment != RARE for name in self.groups], dtype=bool)
 
@@ -206,7 +206,7 @@ class AttributeCounts:
         self.scope = Scope(self.attribute.name, group_index.segment, class_)
         self.groups = group_index.groups
         self.classes = group_index.classes
-        self.real = group_index.real  # which groups may be compared and judged
+        self.is_real_group = group_index.is_real_group  # which groups may be compared and judged
         self.may_be_reference = group_index.may_be_reference
         self.unambiguous = group_index.unambiguous
 
@@ -291,12 +291,12 @@ class CountsView:
 
     @cached_property
     def labelled(self) -> ConfusionCounts:
-        """The counts for metrics that need outcomes: the matured ones, after `stand_in`."""
-        return self.stand_in(self.matured)
+        """The counts for metrics that need outcomes: the matured ones, after `reweight_if_representative`."""
+        return self.reweight_if_representative(self.matured)
 
-    def stand_in(self, matured: ConfusionCounts) -> ConfusionCounts:
+    def reweight_if_representative(self, matured: ConfusionCounts) -> ConfusionCounts:
         """Returns matured counts, with the known outcomes standing in for the rest if the config says that they can."""
-        return matured.covering() if self.spec.representative else matured
+        return matured.reweighted_by_coverage() if self.spec.representative else matured
 
     def confusion(self, kind: AggregationKind, *, matured: bool = False) -> ConfusionCounts:
         """Returns the confusion counts of any aggregation. Each is summed only once."""
@@ -313,9 +313,9 @@ class CountsView:
         return np.asarray(of(self.attribute_counts))
 
     @cached_property
-    def real(self) -> Bools:
+    def is_real_group(self) -> Bools:
         """Which groups may be compared and judged."""
-        return self.by_group(lambda counts: counts.real)
+        return self.by_group(lambda counts: counts.is_real_group)
 
     def by_class(self) -> Iterator["CountsView"]:
         """Yields a view of the same spans for each class against the rest."""

@@ -162,7 +162,7 @@ _RATES = (
         of=formulas.treatment_ratio,
         reads=RowsRead.OUTCOMES,
         needs=(Requirement.BINARY, Requirement.OUTCOMES),
-        span=(0, inf),
+        value_range=(0, inf),
         on_request=True,
     ),
 )
@@ -246,7 +246,7 @@ _COMPARISONS = (
         reads=RowsRead.OUTCOMES,
         needs=(Requirement.BINARY, Requirement.OUTCOMES),
         needs_direction=True,
-        span=(-inf, inf),
+        value_range=(-inf, inf),
         on_request=True,
     ),
     Comparison(
@@ -262,11 +262,11 @@ _COMPARISONS = (
         name="conditional_demographic_disparity",
         help="The group's share of unfavorable predictions − its share of favorable ones, averaged over strata.",
         of=formulas.conditional_demographic_disparity,
-        applies=lambda view: view.real & (view.recent.rows(confusion.ANY) > 0),
+        applies=lambda view: view.is_real_group & (view.recent.rows(confusion.ANY) > 0),
         aggregation=AggregationKind.STRATA,
         needs=(Requirement.BINARY, Requirement.CONTROL),
         worse="higher",
-        span=(-1, 1),
+        value_range=(-1, 1),
         interval=True,
     ),
 )
@@ -277,7 +277,7 @@ _SCORES = (
         help="The mean score.",
         of=formulas.mean_score,
         needs=(Requirement.SCORE,),
-        span=(-inf, inf),
+        value_range=(-inf, inf),
     ),
     Statistic(
         name="calibration_error",
@@ -285,7 +285,7 @@ _SCORES = (
         of=formulas.calibration_error,
         reads=RowsRead.OUTCOMES,
         needs=(Requirement.SCORE, Requirement.OUTCOMES),
-        span=(-1, 1),
+        value_range=(-1, 1),
     ),
     Comparison(
         name="calibration_gap",
@@ -294,7 +294,7 @@ _SCORES = (
         of=(formulas.favoring_calibration,),
         reads=RowsRead.OUTCOMES,
         needs=(Requirement.SCORE, Requirement.OUTCOMES),
-        span=(-2, 2),
+        value_range=(-2, 2),
     ),
 )
 
@@ -304,7 +304,7 @@ _REGRESSION = (
         help="The mean prediction.",
         of=formulas.mean_score,
         needs=(Requirement.REGRESSION,),
-        span=(-inf, inf),
+        value_range=(-inf, inf),
         interval=True,
     ),
     Statistic(
@@ -313,7 +313,7 @@ _REGRESSION = (
         of=formulas.mean_error,
         reads=RowsRead.OUTCOMES,
         needs=(Requirement.REGRESSION, Requirement.OUTCOMES),
-        span=(-inf, inf),
+        value_range=(-inf, inf),
         interval=True,
     ),
     Statistic(
@@ -323,7 +323,7 @@ _REGRESSION = (
         reads=RowsRead.OUTCOMES,
         needs=(Requirement.REGRESSION, Requirement.OUTCOMES),
         worse="higher",
-        span=(0, inf),
+        value_range=(0, inf),
         interval=True,
     ),
     Statistic(
@@ -333,7 +333,7 @@ _REGRESSION = (
         reads=RowsRead.OUTCOMES,
         needs=(Requirement.REGRESSION, Requirement.OUTCOMES),
         worse="higher",
-        span=(0, inf),
+        value_range=(0, inf),
         interval=True,
     ),
     Comparison(
@@ -342,7 +342,7 @@ _REGRESSION = (
         form=ComparisonForm.GAP,
         of=(formulas.favoring_prediction,),
         needs=(Requirement.REGRESSION,),
-        span=(-inf, inf),
+        value_range=(-inf, inf),
     ),
     Comparison(
         name="mean_error_gap",
@@ -351,7 +351,7 @@ _REGRESSION = (
         of=(formulas.favoring_error,),
         reads=RowsRead.OUTCOMES,
         needs=(Requirement.REGRESSION, Requirement.OUTCOMES),
-        span=(-inf, inf),
+        value_range=(-inf, inf),
     ),
     Comparison(
         name="mean_absolute_error_gap",
@@ -361,7 +361,7 @@ _REGRESSION = (
         less_is_better=True,
         reads=RowsRead.OUTCOMES,
         needs=(Requirement.REGRESSION, Requirement.OUTCOMES),
-        span=(-inf, inf),
+        value_range=(-inf, inf),
     ),
     Comparison(
         name="root_mean_squared_error_gap",
@@ -371,7 +371,7 @@ _REGRESSION = (
         less_is_better=True,
         reads=RowsRead.OUTCOMES,
         needs=(Requirement.REGRESSION, Requirement.OUTCOMES),
-        span=(-inf, inf),
+        value_range=(-inf, inf),
     ),
 )
 
@@ -392,7 +392,7 @@ _SOURCES_OF_BIAS = (
         best_by=formulas.favorable_rate_of_labelled,
         reads=RowsRead.OUTCOMES,
         needs=(Requirement.BINARY, Requirement.OUTCOMES),
-        span=(-2, 2),
+        value_range=(-2, 2),
     ),
     Statistic(
         name="representation_ratio",
@@ -401,7 +401,7 @@ _SOURCES_OF_BIAS = (
         applies=formulas.in_population,
         needs=(Requirement.POPULATION,),
         worse="lower",
-        span=(0, inf),
+        value_range=(0, inf),
         interval=True,
     ),
     DistributionMetric(
@@ -419,7 +419,7 @@ _SOURCES_OF_BIAS = (
         about=lambda scope: not (scope.attribute and scope.feature),
         needs=(Requirement.BASELINE,),
         worse="higher",
-        span=(0, inf),
+        value_range=(0, inf),
     ),
     DistributionMetric(
         name="unseen_group_share",

@@ -56,7 +56,7 @@ class ConfusionCounts:
         selected = np.empty(self.data.shape[-3:])
         selected[:] = mask
         flat = self.data.reshape(-1, len(self.measures), selected.size)
-        sums: Floats = flat[:, measure.place_in(self.measures)] @ selected.ravel()
+        sums: Floats = flat[:, measure.index_in(self.measures)] @ selected.ravel()
         return sums.reshape(self.data.shape[:-4])
 
     def rows(self, mask: Bools) -> Floats:
@@ -108,7 +108,7 @@ class ConfusionCounts:
         """Returns the counts of everyone as one group."""
         return replace(self, data=self.data.sum(axis=-5, keepdims=True))
 
-    def covering(self, *, together: bool = False) -> "ConfusionCounts":
+    def reweighted_by_coverage(self, *, together: bool = False) -> "ConfusionCounts":
         """Returns the counts reweighted so that the rows with a known outcome stand in for those without.
 
         Each is weighted by 1 ÷ coverage, where coverage is the share with a known outcome among the rows of the same
@@ -116,7 +116,7 @@ class ConfusionCounts:
         outcome.
         """
         measures = tuple(dict.fromkeys((*self.measures, Measure.WEIGHT, Measure.WEIGHT_2)))
-        data = self.data.take([measure.place_in(self.measures) for measure in measures], axis=-4)
+        data = self.data.take([measure.index_in(self.measures) for measure in measures], axis=-4)
         weight = data[..., [measures.index(Measure.WEIGHT)], :, :, :]
         if together:
             weight = weight.sum(axis=0, keepdims=True)

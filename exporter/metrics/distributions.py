@@ -44,7 +44,7 @@ class DistributionMetric(Metric):
     of: Callable[[ContingencyTable], Floats]  # the formula, which returns [window]
     about: Callable[[Scope], bool]  # whether the metric applies to a scope
 
-    def read(self, table: ContingencyTable, spec: ModelSpec) -> MetricResult:
+    def compute(self, table: ContingencyTable, spec: ModelSpec) -> MetricResult:
         """Returns the metric by [window, group], with a single group."""
         value, rows = self.of(table)[:, None], table.rows[:, None]
         why = np.where(rows > 0, Reason.NONE, Reason.NOT_PRESENT).astype(np.int8)
@@ -138,7 +138,7 @@ def _contingency_table(
         dense[groups[MISSING]] = 0  # a proxy is judged among the people whose group is known
 
     def by_span(measure: Measure) -> Floats:
-        return np.moveaxis(dense[..., measure.place_in(spec.measures)], -1, 0)
+        return np.moveaxis(dense[..., measure.index_in(spec.measures)], -1, 0)
 
     rows, weight = by_span(Measure.ROWS), by_span(Measure.WEIGHT)
     size = weight.sum(axis=(1, 2)) ** 2 / by_span(Measure.WEIGHT_2).sum(axis=(1, 2))

@@ -216,7 +216,7 @@ def override_rate(view: CountsView) -> Rate:
 
 def error_pass_through_rate(view: CountsView) -> Rate:
     """Returns P(decision = prediction | prediction ≠ outcome), among the rows that have a final decision."""
-    decisions = view.stand_in(view.confusion(AggregationKind.DECISIONS, matured=True))
+    decisions = view.reweight_if_representative(view.confusion(AggregationKind.DECISIONS, matured=True))
     return decisions.rate(~confusion.OVERRIDDEN, among=confusion.DECIDED & confusion.WRONG)
 
 
@@ -256,7 +256,7 @@ def stratified_favorable_rate(view: CountsView) -> StratifiedRatio:
 def standardised_favorable_rate(view: CountsView) -> Rate:
     """Returns Σ N P(favorable prediction | stratum) ÷ Σ N over the group's strata, where N counts everyone in one."""
     ratio = stratified_favorable_rate(view)
-    return replace(ratio.overall, value=ratio.level)
+    return replace(ratio.overall, value=ratio.own_value)
 
 
 def conditional_demographic_disparity(view: CountsView) -> Mean:
@@ -266,7 +266,7 @@ def conditional_demographic_disparity(view: CountsView) -> Mean:
     The variance is Σ N² (var u + var f) ÷ (Σ N)², and the interval is normal.
     """
     strata = view.confusion(AggregationKind.STRATA).by_level()
-    known = view.real
+    known = view.is_real_group
 
     def among_known(mask: Bools, measure: Measure = Measure.WEIGHT) -> Floats:
         """Returns the sum over all known groups, by [stratum, span, 1]."""

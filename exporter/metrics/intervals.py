@@ -183,7 +183,7 @@ class PairwiseComparison(Protocol):
         """The logged rows behind each group's own number, by [span, group]."""
 
     @property
-    def level(self) -> Floats:
+    def own_value(self) -> Floats:
         """Each group's own number, by [span, group]."""
 
     @property
@@ -223,7 +223,7 @@ class EstimatePairs:
         return self.estimate.rows
 
     @cached_property
-    def level(self) -> Floats:
+    def own_value(self) -> Floats:
         return self.estimate.value
 
 
@@ -233,7 +233,7 @@ class Ratio(EstimatePairs):
 
     @cached_property
     def value(self) -> Floats:
-        return _as_group(self.level) / _as_reference(self.level)
+        return _as_group(self.own_value) / _as_reference(self.own_value)
 
     def lower(self, z: Floats) -> Floats:
         """Returns Donner and Zou's MOVER bound, in a form that is stable at zero.
@@ -243,8 +243,8 @@ class Ratio(EstimatePairs):
             l (2 a − l) ÷ (a b + √((a b)² − l (2 a − l) u (2 b − u)))
         """
         lower, upper = self.estimate.bounds(z)
-        a, a_lower = _as_group(self.level), _as_group(lower)
-        b, b_upper = _as_reference(self.level), _as_reference(upper)
+        a, a_lower = _as_group(self.own_value), _as_group(lower)
+        b, b_upper = _as_reference(self.own_value), _as_reference(upper)
         product = a * b
         numerator = a_lower * (2 * a - a_lower)
         root = np.sqrt(np.maximum(product**2 - numerator * b_upper * (2 * b - b_upper), 0))
@@ -266,7 +266,7 @@ class Gap(EstimatePairs):
 
     @cached_property
     def value(self) -> Floats:
-        return self._oriented(_as_reference(self.level) - _as_group(self.level))
+        return self._oriented(_as_reference(self.own_value) - _as_group(self.own_value))
 
     def lower(self, z: Floats) -> Floats:
         """Returns x − y − √((x − lower bound of x)² + (upper bound of y − y)²)."""
@@ -278,7 +278,7 @@ class Gap(EstimatePairs):
 
     def _lower_margin(self, z: Floats) -> Floats:
         lower, upper = self.estimate.bounds(z)
-        return self._oriented(np.hypot(_as_reference(self.level - lower), _as_group(upper - self.level)))
+        return self._oriented(np.hypot(_as_reference(self.own_value - lower), _as_group(upper - self.own_value)))
 
     def _oriented(self, pairs: Floats) -> Floats:
         return _swapped(pairs) if self.less_is_better else pairs
@@ -306,7 +306,7 @@ class StratifiedRatio:
         return self.overall.rows
 
     @property
-    def level(self) -> Floats:
+    def own_value(self) -> Floats:
         """The standardised rate: what each group's rate would be if it were divided among the strata as everyone is."""
         weights = self.totals.sum(axis=-1, keepdims=True) * (self.totals > 0)
         standardised: Floats = np.nansum(weights * self.hits / self.totals, axis=0) / weights.sum(axis=0)

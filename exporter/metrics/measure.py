@@ -79,7 +79,7 @@ def _group_tables(
         guards = Guards(batch)
         for metric in metrics_of(batch.attribute_counts):
             if metric.name in only:
-                result = metric.read(batch, guards)
+                result = metric.compute(batch, guards)
                 for index, member in enumerate(batch.members):
                     tables[member.scope].results[metric.name] = BatchedResult.of(result, index, member)
     return list(tables.values())
@@ -95,7 +95,9 @@ def _distribution_tables(counts: Counts, spec: ModelSpec, windows: Sequence[Wind
     ]
     tables = []
     for contingency in contingency_tables(counts, counts.feature_counts, spec, windows):
-        results = {metric.name: metric.read(contingency, spec) for metric in metrics if metric.about(contingency.scope)}
+        results = {
+            metric.name: metric.compute(contingency, spec) for metric in metrics if metric.about(contingency.scope)
+        }
         if results:
             tables.append(MetricTable(contingency.scope, ("",), results))
     return tables

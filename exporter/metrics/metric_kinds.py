@@ -26,7 +26,7 @@ class Metric:
     help: str  # the definition, which gives the formula
     needs: tuple[Requirement, ...] = ()  # a model that lacks one of these does not have the metric
     worse: Literal["lower", "higher"] | None = None  # the direction that is worse, if either is
-    span: tuple[float, float] = (0, 1)  # the range of values that it can take
+    value_range: tuple[float, float] = (0, 1)  # the range of values that it can take
     on_request: bool = False  # always in `audit`, but exported only when `export` or a rule names it
     interval: bool = False  # whether its bounds are exported
     needs_direction: bool = False  # whether it only makes sense once it is known which side is favorable
@@ -39,7 +39,7 @@ class GroupMetric(Metric):
     reads: RowsRead = RowsRead.PREDICTIONS  # which rows its formula reads, and so which guards apply
     aggregation: AggregationKind = AggregationKind.OUTCOMES  # which counts its formula reads
 
-    def read(self, view: CountsView, guards: Guards) -> MetricResult:
+    def compute(self, view: CountsView, guards: Guards) -> MetricResult:
         """Returns the metric for every span and group of the view."""
         raise NotImplementedError
 
@@ -49,9 +49,9 @@ class Count(GroupMetric):
     """A count is a number of predictions. It has no interval, and is shown for a group of any size."""
 
     of: Callable[[CountsView], Floats]
-    span: tuple[float, float] = (0, np.inf)
+    value_range: tuple[float, float] = (0, np.inf)
 
-    def read(self, view: CountsView, guards: Guards) -> MetricResult:
+    def compute(self, view: CountsView, guards: Guards) -> MetricResult:
         return MetricResult(self.of(view), guards.why(self.reads))
 
 
@@ -63,7 +63,7 @@ class Statistic(GroupMetric):
     # Selects the groups that have the metric, whether they have rows or not. By default, those with rows have it.
     applies: Callable[[CountsView], Bools] | None = None
 
-    def read(self, view: CountsView, guards: Guards) -> MetricResult:
+    def compute(self, view: CountsView, guards: Guards) -> MetricResult:
         estimate = self.of(view)
         value = estimate.value
         why = guards.why(self.reads, self.aggregation)
@@ -72,7 +72,7 @@ class Statistic(GroupMetric):
             why = add_reason(why, ~self.applies(view) | (estimate.rows == 0), Reason.NOT_PRESENT)
         why = add_reason(why, ~np.isfinite(value), Reason.UNDEFINED)
         why = with_size_reasons(why, estimate.rows, view.spec.min_group_size)
-        groups = np.maximum(1, view.real.sum(axis=-1, keepdims=True))
+        groups = np.maximum(1, view.is_real_group.sum(axis=-1, keepdims=True))
 
         def bounds(simultaneous: bool) -> Bounds:
             """Returns the estimate's bounds. Simultaneous ones divide the tail among the groups, after Bonferroni."""
@@ -93,7 +93,7 @@ class ComparisonForm(Enum):
 class Comparison(GroupMetric):
     """A comparison sets each group against a reference: the group that the config names, or else the best-off.
 
-    `worse` follows from the form, and so does `span` unless it is given.
+    `worse` follows from the form, and so does `value_range` unless it is given.
     """
 
     form: ComparisonForm
@@ -107,15 +107,15 @@ class Comparison(GroupMetric):
     def __post_init__(self) -> None:
         is_ratio = self.form is ComparisonForm.RATIO
         object.__setattr__(self, "worse", "lower" if is_ratio and not self.less_is_better else "higher")
-        if self.span == (0, 1) and self.form is not ComparisonForm.DISTANCE:
-            object.__setattr__(self, "span", (0, np.inf) if is_ratio else (-1, 1))
+        if self.value_range == (0, 1) and self.form is not ComparisonForm.DISTANCE:
+            object.__setattr__(self, "value_range", (0, np.inf) if is_ratio else (-1, 1))
 
     @property
     def parity(self) -> int:
         """The value of a group against itself."""
         return 1 if self.form is ComparisonForm.RATIO else 0
 
-    def read(self, view: CountsView, guards: Guards) -> MetricResult:
+    def compute(self, view: CountsView, guards: Guards) -> MetricResult:
         parts = self.parts(view)
         why, reference = self.choose_reference(view, guards, parts)
         eligible = why == 0
@@ -145,20 +145,20 @@ class Comparison(GroupMetric):
         """Returns whether the reference is settled without looking at the compared number."""
         return attribute_counts.attribute.reference is not None or self.best_by is not None
 
-    def unfit(self, view: CountsView, guards: Guards, parts: list[PairwiseComparison]) -> Reasons:
+    def why_ineligible(self, view: CountsView, guards: Guards, parts: list[PairwiseComparison]) -> Reasons:
         """Returns the reasons, by [span, group], why a group can be on neither side of a comparison."""
         why = guards.why_not_compared(self.reads, self.aggregation)
-        why = add_reason(why, ~view.real, Reason.NOT_COMPARED)
+        why = add_reason(why, ~view.is_real_group, Reason.NOT_COMPARED)
         for part in parts:
             why = with_size_reasons(why, part.rows, view.spec.min_group_size)
-            why = add_reason(why, ~np.isfinite(part.level), Reason.UNDEFINED)
+            why = add_reason(why, ~np.isfinite(part.own_value), Reason.UNDEFINED)
         return why
 
     def choose_reference(
         self, view: CountsView, guards: Guards, parts: list[PairwiseComparison]
     ) -> tuple[Reasons, Ints]:
-        """Returns the reasons of `unfit`, and the index of each span's reference, or -1 where there is none."""
-        why = self.unfit(view, guards, parts)
+        """Returns why groups are ineligible, and the index of each span's reference, or -1 where there is none."""
+        why = self.why_ineligible(view, guards, parts)
         eligible = why == 0
         candidates = _candidates(view, eligible)
         found = (eligible.sum(axis=-1) > 1) & candidates.any(axis=-1)
@@ -166,14 +166,14 @@ class Comparison(GroupMetric):
             return why, np.where(found, candidates.argmax(axis=-1), -1)
 
         sign = -1 if self.less_is_better else 1
-        merit = sign * (self.best_by(view).value if self.best_by else parts[0].level)
+        merit = sign * (self.best_by(view).value if self.best_by else parts[0].own_value)
         best = np.where(candidates, merit, -np.inf).max(axis=-1, keepdims=True)
         best_off = (candidates & (merit == best)).argmax(axis=-1)
 
         # Against the second best, groups would pass that may fail. So there is no reference where a group that cannot
         # be one is better off: one that is withheld for its unusable rows, or the only other group there is.
         passed_over = eligible & (merit > best) & (candidates.sum(axis=-1, keepdims=True) == 1)
-        withheld = (why == Reason.UNUSABLE_ROWS) & view.real & (parts[0].rows >= view.spec.min_group_size)
+        withheld = (why == Reason.UNUSABLE_ROWS) & view.is_real_group & (parts[0].rows >= view.spec.min_group_size)
         if withheld.any():
             merit_formula = self.best_by or self.of[0]
             lower, upper = merit_formula(view).bounds(z_score(TAIL))

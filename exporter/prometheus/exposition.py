@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from exporter.alarms.evaluation import Evaluation
 from exporter.core.errors import ExporterError
-from exporter.prometheus.gauges import HELP, PREFIX, Samples, of_evaluation
+from exporter.prometheus.gauges import HELP, PREFIX, Samples, evaluation_samples
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _NUMBER_FORMAT = "%.15g"
@@ -61,7 +61,7 @@ def write_openmetrics(
         with closing(sqlite3.connect("")) as database:
             spool = _Spool(database)
             for evaluation, times in history:
-                spool.add(of_evaluation(evaluation, target), times)
+                spool.add(evaluation_samples(evaluation, target), times)
             output.writelines(spool.text())
     except sqlite3.OperationalError as error:
         raise ExporterError(

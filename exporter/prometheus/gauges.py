@@ -105,7 +105,7 @@ class MetricFamily:
 Samples = defaultdict[str, MetricFamily]  # By the gauge's name.
 
 
-def of_evaluation(evaluation: Evaluation, extra: Mapping[str, str] | None = None) -> Samples:
+def evaluation_samples(evaluation: Evaluation, extra: Mapping[str, str] | None = None) -> Samples:
     """Returns every sample of an evaluation, each with the `model` label and the `extra` ones."""
     common = {"model": evaluation.spec.model, **(extra or {})}
     samples: Samples = defaultdict(MetricFamily)

@@ -27,39 +27,50 @@ class CountCache:
 
     counts: Counts
     first: int = 0
-    checked: Floats = field(default_factory=lambda: np.empty(0))  # when it was last recounted
+    recounted_at: Floats = field(default_factory=lambda: np.empty(0))  # when it was last recounted
     moved: Floats = field(default_factory=lambda: np.empty(0))  # predictions moved since then
-    ahead: Bools = field(default_factory=lambda: np.empty(0, dtype=bool))  # it counted an outcome dated in the future
+    has_future_outcome: Bools = field(default_factory=lambda: np.empty(0, dtype=bool))  # by its `inserted_at`
     watermark: int | None = None  # the counts hold the outcomes inserted before it; None for all outcomes
-    rewritten: bool = False  # `inserted_at` was seen to change, so it cannot find new outcomes
+    inserted_at_rewritten: bool = False  # `inserted_at` was seen to change, so it cannot find new outcomes
     newest: float | None = None  # the latest prediction
     refreshed: float = NEVER
     probed: float = NEVER  # when recent buckets' row counts were last compared
-    whole_at: float = NEVER  # when everything was last recounted at once
-    whole_seconds: float = 0.0  # and how long that took
+    whole_recount_at: float = NEVER  # when everything was last recounted at once
+    whole_recount_seconds: float = 0.0  # and how long that took
 
     @property
     def stop(self) -> int:
         """Returns the bucket after the last one that is retained."""
-        return self.first + len(self.checked)
+        return self.first + len(self.recounted_at)
 
     @property
     def buckets(self) -> Ints:
         return np.arange(self.first, self.stop)
 
     def covering(self, first: int, stop: int) -> Self:
-        """Returns a cache that retains exactly these buckets. Those that are new have never been checked."""
+        """Returns a cache that retains exactly these buckets. Those that are new have never been recounted."""
         if (first, stop) == (self.first, self.stop):
             return self
         index = np.arange(first, stop) - self.first
-        kept = (index >= 0) & (index < len(self.checked))
-        checked = np.full(len(index), NEVER)
+        kept = (index >= 0) & (index < len(self.recounted_at))
+        recounted_at = np.full(len(index), NEVER)
         moved = np.zeros(len(index))
-        ahead = np.zeros(len(index), dtype=bool)
-        for new, old in ((checked, self.checked), (moved, self.moved), (ahead, self.ahead)):
+        has_future_outcome = np.zeros(len(index), dtype=bool)
+        for new, old in (
+            (recounted_at, self.recounted_at),
+            (moved, self.moved),
+            (has_future_outcome, self.has_future_outcome),
+        ):
             new[kept] = old[index[kept]]
         counts = self.counts.replacing(min(self.first, first), first, {}).replacing(stop, max(self.stop, stop), {})
-        return replace(self, counts=counts, first=first, checked=checked, moved=moved, ahead=ahead)
+        return replace(
+            self,
+            counts=counts,
+            first=first,
+            recounted_at=recounted_at,
+            moved=moved,
+            has_future_outcome=has_future_outcome,
+        )
 
 
 def settling_time(width: int) -> int:
@@ -99,20 +110,20 @@ class RefreshTiming:
 def must_recount(cache: CountCache, timing: RefreshTiming, now: float) -> Bools:
     """Returns which buckets have to be recounted before any number is served."""
     end = (cache.buckets + 1.0) * timing.width
-    unsettled = cache.checked < end + timing.settling
+    unsettled = cache.recounted_at < end + timing.settling
     # Alarms read a bucket from when it closes, and outcome metrics from when it matures.
     closing = _passed_since_check(cache, end + timing.settling + timing.complete_after, now)
     maturing = _passed_since_check(cache, end + timing.matures_after, now)
-    never_checked = cache.checked == NEVER
-    clock_went_back = cache.checked > now
-    overdue = now - cache.checked > 2 * timing.recount_every
-    wanted: Bools = unsettled | closing | maturing | never_checked | clock_went_back | overdue
+    never_recounted = cache.recounted_at == NEVER
+    clock_went_back = cache.recounted_at > now
+    overdue = now - cache.recounted_at > 2 * timing.recount_every
+    wanted: Bools = unsettled | closing | maturing | never_recounted | clock_went_back | overdue
     return wanted
 
 
 def _passed_since_check(cache: CountCache, moment: Floats, now: float) -> Bools:
     """Returns which buckets have reached their `moment` since they were last recounted."""
-    return (cache.checked < moment) & (moment <= now)
+    return (cache.recounted_at < moment) & (moment <= now)
 
 
 def moved_too_much(cache: CountCache, timing: RefreshTiming, rows: Floats, now: float) -> Bools:
@@ -134,7 +145,7 @@ def sweep_due(cache: CountCache, timing: RefreshTiming, buckets_per_slot: int, n
     retained = timing.retention // timing.width + 1
     first_in_slot = cache.buckets // buckets_per_slot * buckets_per_slot
     slot = (first_in_slot % retained) / retained * cycle  # in seconds from the start of a cycle
-    return (now - slot) // cycle > (cache.checked - slot) // cycle
+    return (now - slot) // cycle > (cache.recounted_at - slot) // cycle
 
 
 def bucket_ranges(wanted: Bools, rows: Floats) -> list[tuple[int, int]]:

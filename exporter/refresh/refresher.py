@@ -16,7 +16,7 @@ from exporter.core.counts import Bools, CountResult, Counts, Floats, rows_by_buc
 from exporter.core.durations import DAY, HOUR
 from exporter.refresh.cache import CountCache, RefreshTiming, bucket_ranges, moved_too_much, must_recount, sweep_due
 from exporter.source.query.selection import AsOf
-from exporter.source.query.validation import verify_lists, with_too_many_values
+from exporter.source.query.validation import aggregations_over_limit, verify_values_and_rates
 from exporter.source.reader import Progress, Reader
 
 log = logging.getLogger(__name__)
@@ -71,8 +71,8 @@ class Refresher:
             cache = CountCache(Counts(reader.width))
         timing = self.timing(cache)
         work = RefreshPass(reader, cache.covering(*timing.retained(now)), timing, now, progress)
-        moving = reader.can_move and not cache.rewritten
-        if whole or (cache.whole_at and self._is_small(work)):
+        moving = reader.can_find_new_outcomes and not cache.inserted_at_rewritten
+        if whole or (cache.whole_recount_at and self._is_small(work)):
             work.recount_all(moving=False)
             self._warm = True
         elif self._needs_reload(work, moving=moving):
@@ -94,7 +94,7 @@ class Refresher:
             overstatement = 1 if self._warm else 2
             affordable_seconds = max(affordable_seconds, min(lately) * limits.share_of_catching_up * overstatement)
         return (
-            work.cache.whole_seconds < affordable_seconds
+            work.cache.whole_recount_seconds < affordable_seconds
             or work.rows().sum() < limits.rows
             or work.timing.recount_every <= 2 * self._interval
         )
@@ -104,9 +104,9 @@ class Refresher:
         """Returns whether the cache has to be counted afresh before it can be caught up."""
         cache = work.cache
         # A withheld attribute gets another chance each day, since its stray values may have left the window.
-        retry_withheld = bool(cache.counts.too_many_values) and work.now - cache.whole_at > DAY
+        retry_withheld = bool(cache.counts.too_many_values) and work.now - cache.whole_recount_at > DAY
         was_moving = cache.watermark is not None
-        return not cache.whole_at or retry_withheld or moving != was_moving
+        return not cache.whole_recount_at or retry_withheld or moving != was_moving
 
     def _catch_up(self, work: "RefreshPass") -> None:
         """Recounts the buckets that may have changed, moves new outcomes, and takes the sweep a step further."""
@@ -115,7 +115,7 @@ class Refresher:
             wanted |= work.move()
         work.recount(wanted)
         self._sweep(work)
-        if work.cache.rewritten and work.cache.watermark is not None:
+        if work.cache.inserted_at_rewritten and work.cache.watermark is not None:
             log.warning(
                 "%s.outcomes.inserted_at changes after a row is inserted, or outcomes are deleted, so it no longer "
                 "finds new outcomes: they are found by recounting, hourly unless recount_every is set",
@@ -128,9 +128,9 @@ class Refresher:
         began = time.monotonic()
         budget = _SWEEP_SHARE * self._interval
         rows = work.rows()
-        seconds_per_row = work.cache.whole_seconds / max(rows.sum(), 1)
+        seconds_per_row = work.cache.whole_recount_seconds / max(rows.sum(), 1)
         due = np.flatnonzero(sweep_due(work.cache, work.timing, self._buckets_per_slot, work.now))
-        due = due[np.argsort(work.cache.checked[due], kind="stable")]
+        due = due[np.argsort(work.cache.recounted_at[due], kind="stable")]
         # Each portion should take half of the budget.
         portions = np.cumsum(rows[due]) * seconds_per_row // (budget / 2)
         swept = np.zeros(len(rows), dtype=bool)
@@ -173,8 +173,10 @@ class RefreshPass:
         watermark = max(old.watermark or 0, int(self.now) - self.timing.settling) if moving else None
         counts = Counts(old.counts.width, feature_counts=old.counts.feature_counts)
         self.cache = replace(old, counts=counts, watermark=watermark, moved=np.zeros_like(old.moved))
-        self._recount_range(0, len(old.checked))
-        self.cache = replace(self.cache, whole_at=self.now, probed=self.now, whole_seconds=time.monotonic() - began)
+        self._recount_range(0, len(old.recounted_at))
+        self.cache = replace(
+            self.cache, whole_recount_at=self.now, probed=self.now, whole_recount_seconds=time.monotonic() - began
+        )
 
     def recount(self, wanted: Bools) -> None:
         """Counts the wanted buckets afresh."""
@@ -186,34 +188,36 @@ class RefreshPass:
         old = self.cache
         start, stop = old.first + low, old.first + high
         fresh = self._count(start, stop, old.watermark)
-        checked, moved, ahead = old.checked.copy(), old.moved.copy(), old.ahead.copy()
-        checked[low:high] = self.now
+        recounted_at = old.recounted_at.copy()
+        recounted_at[low:high] = self.now
+        moved = old.moved.copy()
         moved[low:high] = 0
-        ahead[low:high] = np.isin(np.arange(start, stop), list(fresh.ahead))
-        rewritten = old.rewritten
+        has_future_outcome = old.has_future_outcome.copy()
+        has_future_outcome[low:high] = np.isin(np.arange(start, stop), list(fresh.future_outcome_buckets))
+        inserted_at_rewritten = old.inserted_at_rewritten
         if old.moved[low:high].any():
             # An outcome that is stamped anew is moved a second time, so the cache holds more outcomes than the source.
             cached, actual = old.counts.by_aggregation, fresh.by_aggregation
             same_rows = rows_by_bucket(cached, start, stop) == rows_by_bucket(actual, start, stop)
             cached_outcomes = rows_by_bucket(cached, start, stop, with_outcome=True)
             actual_outcomes = rows_by_bucket(actual, start, stop, with_outcome=True)
-            suspect = (old.moved[low:high] > 0) & ~old.ahead[low:high] & ~ahead[low:high]
-            rewritten |= bool((suspect & same_rows & (cached_outcomes > actual_outcomes)).any())
+            suspect = (old.moved[low:high] > 0) & ~old.has_future_outcome[low:high] & ~has_future_outcome[low:high]
+            inserted_at_rewritten |= bool((suspect & same_rows & (cached_outcomes > actual_outcomes)).any())
         previous_newest = min(old.newest, self.now) if old.newest else None
         self.cache = replace(
             old,
-            counts=old.counts.replacing(start, stop, fresh.by_aggregation).without(fresh.too_many_values),
-            checked=checked,
+            counts=old.counts.replacing(start, stop, fresh.by_aggregation).with_too_many_values(fresh.too_many_values),
+            recounted_at=recounted_at,
             moved=moved,
-            ahead=ahead,
-            rewritten=rewritten,
+            has_future_outcome=has_future_outcome,
+            inserted_at_rewritten=inserted_at_rewritten,
             newest=max(filter(None, (fresh.newest, previous_newest)), default=None),
         )
 
     def probe(self) -> Bools:
         """Returns the recent buckets whose row count has changed, to find back-dated rows long before the sweep."""
         cache, timing = self.cache, self.timing
-        changed = np.zeros(len(cache.checked), dtype=bool)
+        changed = np.zeros(len(cache.recounted_at), dtype=bool)
         if 0 <= self.now - cache.probed < _PROBE_INTERVALS * timing.interval:
             return changed
         self.cache = replace(cache, probed=self.now)
@@ -226,7 +230,7 @@ class RefreshPass:
         wider_start = max(cache.first, closed - 3 * _PROBE_BUCKETS)
         wider = slice(wider_start - cache.first, stop - cache.first)
         cached = self.rows()[wider]
-        if self.reader.rows(*self._time_range(start, stop)) != cached[start - wider_start :].sum():
+        if self.reader.count_rows(*self._time_range(start, stop)) != cached[start - wider_start :].sum():
             actual = self.reader.rows_by_bucket(*self._time_range(wider_start, stop), timing.width)
             changed[wider] = cached != [actual.get(bucket, 0) for bucket in range(wider_start, stop)]
         return changed
@@ -241,27 +245,27 @@ class RefreshPass:
         watermark = max(old.watermark, int(self.now) - self.timing.settling)
         self.cache = replace(old, watermark=watermark)
         if watermark == old.watermark:
-            return np.zeros_like(old.ahead)
+            return np.zeros_like(old.has_future_outcome)
         changed = (old.watermark, watermark)
         before = self._count(old.first, old.stop, old.watermark, changed)
         after = self._count(old.first, old.stop, watermark, changed)
         rows_out = rows_by_bucket(before.by_aggregation, old.first, old.stop)
         rows_in = rows_by_bucket(after.by_aggregation, old.first, old.stop)
-        counts, overdrawn = old.counts.moving(before.by_aggregation, after.by_aggregation)
-        counts = counts.without(before.too_many_values | after.too_many_values)
+        counts, overdrawn = old.counts.with_rows_moved(before.by_aggregation, after.by_aggregation)
+        counts = counts.with_too_many_values(before.too_many_values | after.too_many_values)
         self.cache = replace(self.cache, counts=counts, moved=old.moved + rows_out)
         # Nothing can leave a cell that it was not counted in.
-        doubtful = np.isin(old.buckets, [*before.ahead, *after.ahead, *overdrawn])
-        doubtful |= (rows_out != rows_in) | (old.ahead & (rows_out > 0))
+        doubtful = np.isin(old.buckets, [*before.future_outcome_buckets, *after.future_outcome_buckets, *overdrawn])
+        doubtful |= (rows_out != rows_in) | (old.has_future_outcome & (rows_out > 0))
         return doubtful | moved_too_much(self.cache, self.timing, self.rows(), self.now)
 
     def finish(self) -> CountCache:
         """Returns the refreshed cache, once its values have been checked against the config."""
         cache, schema = self.cache, self.reader.schema
-        counts = cache.counts.without(with_too_many_values(schema, cache.counts.by_aggregation))
-        verify_lists(schema, counts.by_aggregation, *self._time_range(cache.first, cache.stop))
-        if not counts.by_aggregation or not schema.settled:
-            self.reader.forget()
+        counts = cache.counts.with_too_many_values(aggregations_over_limit(schema, cache.counts.by_aggregation))
+        verify_values_and_rates(schema, counts.by_aggregation, *self._time_range(cache.first, cache.stop))
+        if not counts.by_aggregation or not schema.fully_resolved:
+            self.reader.forget_schema()
         return replace(cache, counts=replace(counts, closed=self.timing.closed(self.now)), refreshed=self.now)
 
     def _count(

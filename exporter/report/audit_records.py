@@ -25,7 +25,7 @@ _ALWAYS_PRESENT = ("model", "attribute", "group")
 _FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[-=+@\t\r\n\uff0b\uff0d\uff1d\uff20])")
 
 
-def report(audits: Sequence[Audit]) -> dict[str, list[_Record]]:
+def json_records(audits: Sequence[Audit]) -> dict[str, list[_Record]]:
     """Returns the document that `audit --format json` prints."""
     return {
         "groups": [record for audit in audits for _, record in _group_records(audit)],

@@ -188,7 +188,7 @@ def chart_data(evaluation: Evaluation, verdict: Verdict, groups: Sequence[int]) 
         return np.concatenate([by_point, counts.total(start, stop)[None]])
 
     view = CountsView(attribute_counts, moving_sums)
-    result = metric.read(view, Guards(view))
+    result = metric.compute(view, Guards(view))
     end_buckets = stop - buckets_per_period * np.arange(periods - periods_per_point, -1, -1)
     times = np.minimum(end_buckets * float(width), evaluation.at)
     value, lower, upper = (values[:-1, list(groups)] for values in (result.value, *result.interval()))

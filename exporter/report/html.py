@@ -24,7 +24,9 @@ from exporter.report.wording import number
 
 _STYLE = (files(__package__) / "templates" / "style.css").read_text(encoding="utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
-POLICY = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; base-uri 'none'; form-action 'none'"
+CONTENT_SECURITY_POLICY = (
+    f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; base-uri 'none'; form-action 'none'"
+)
 
 
 def render(template: str, **context: object) -> bytes:
@@ -43,7 +45,12 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.globals.update(
-        style=Markup(_STYLE), policy=POLICY, version=__version__, Reason=Reason, Status=Status, say=wording
+        style=Markup(_STYLE),
+        policy=CONTENT_SECURITY_POLICY,
+        version=__version__,
+        Reason=Reason,
+        Status=Status,
+        say=wording,
     )
     return environment
 

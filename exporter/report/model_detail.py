@@ -189,7 +189,7 @@ def _compared_values(tables: list[MetricTable], metric: str) -> Iterator[GroupVa
             continue
         reference = _reference_index(table, metric, -1)
         for index, value in enumerate(interval_values(table, metric, -1)):
-            if table.attribute_counts is None or (table.attribute_counts.real[index] and index != reference):
+            if table.attribute_counts is None or (table.attribute_counts.is_real_group[index] and index != reference):
                 yield GroupValue(table.scope._replace(segment=""), table.groups[index], value)
 
 

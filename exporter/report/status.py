@@ -108,7 +108,7 @@ class RuleStatus:
         rule, table = self.verdict.rule, self.verdict.table
         index = self.worst_first[0]
         if self.statuses[index] == Status.NO_RULE:
-            has_no_real_group = table.attribute_counts and not table.attribute_counts.real.any()
+            has_no_real_group = table.attribute_counts and not table.attribute_counts.is_real_group.any()
             why = Reason.NOT_COMPARED if has_no_real_group else Reason.NO_REFERENCE
             check = CheckStatus(Status.NOT_JUDGED, rule, table.scope, why=why, has_direction=table.has_direction)
             return _summary_of_one(check)
@@ -162,7 +162,7 @@ def _statuses_without_alarms(verdict: Verdict) -> Ints:
     """Returns each group's status on the rule's window alone."""
     should_be_judged = verdict.why != Reason.NOT_PRESENT
     if verdict.table.attribute_counts:
-        should_be_judged = should_be_judged & verdict.table.attribute_counts.real
+        should_be_judged = should_be_judged & verdict.table.attribute_counts.is_real_group
     return np.select(
         [verdict.suspected, verdict.past, verdict.judged, should_be_judged],
         [Status.SUSPECTED, Status.PAST_LIMIT, Status.WITHIN_LIMITS, Status.NOT_JUDGED],

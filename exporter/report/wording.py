@@ -60,7 +60,7 @@ def caveats(evaluation: Evaluation) -> Iterator[str]:
 def is_share(metric: str) -> bool:
     """Returns whether a metric is a share, and so is written as a percentage."""
     entry = CATALOGUE.get(metric)
-    return (isinstance(entry, Statistic) and entry.span == (0, 1)) or metric.endswith("_share")
+    return (isinstance(entry, Statistic) and entry.value_range == (0, 1)) or metric.endswith("_share")
 
 
 def percent(share: float) -> str:

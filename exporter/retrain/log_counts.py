@@ -9,7 +9,7 @@ from exporter.core.counts import ABSENT_NEGATIVE, Aggregation, AggregationKind, 
 from exporter.core.durations import format_instant
 from exporter.retrain.request import JobRequest, Json
 from exporter.source.connection import open_source
-from exporter.source.query.validation import verify_lists
+from exporter.source.query.validation import verify_values_and_rates
 from exporter.source.reader import Reader, count_between
 
 
@@ -46,7 +46,7 @@ class LogCounts:
 
         The cells are those of all segments. The attribute "" stands for everyone.
         """
-        weight = Measure.WEIGHT.place_in(measures_of(self.reader.model))
+        weight = Measure.WEIGHT.index_in(measures_of(self.reader.model))
         return [
             (cell, sums[0], sums[weight])
             for (aggregation, _), bucket_counts in self.counts.by_aggregation.items()
@@ -69,9 +69,9 @@ def count_log(request: JobRequest) -> LogCounts:
     config, name, model = request.config, request.resolved.name, request.resolved.model
     reader = Reader(open_source(config, config.source_of(name)), name, model, cautious=False)
     stop = int(request.job.created) + 1 - max(model.matures_after, model.predictions.complete_after)
-    span = stop - (request.retrain.history or model.longest.seconds), stop
+    span = stop - (request.retrain.history or model.longest_window.seconds), stop
     log_counts = count_log_between(reader, span)
-    verify_lists(reader.schema, log_counts.counts.by_aggregation, *span)
+    verify_values_and_rates(reader.schema, log_counts.counts.by_aggregation, *span)
     return log_counts
 
 

@@ -27,11 +27,11 @@ from exporter.core.errors import ConfigError, StateError, masked
 from exporter.retrain.request import JobRequest, JobResult
 from exporter.source.urls import parse_url, secrets_of
 from exporter.state.database import StateDatabase
-from exporter.state.jobs import LEASE, Job, JobStatus, save_job
+from exporter.state.jobs import LEASE_SECONDS, Job, JobStatus, save_job
 
 log = logging.getLogger(__name__)
 
-_HEARTBEAT = LEASE / 10  # seconds
+_HEARTBEAT = LEASE_SECONDS / 10  # seconds
 _POLL = 0.1  # seconds
 _MAX_RUNNING = 2  # jobs of different models, in one daemon
 _TAIL_BYTES, _TAIL_LINES = 64 * 1024, 20  # how much of a failed job's output is read, and how much is logged
@@ -66,7 +66,7 @@ class JobRunner:
                     if not save_job(self._state, job, self._clock()):
                         return "its heartbeat was missed"
                     last_heartbeat = time.monotonic()
-            if time.monotonic() - last_heartbeat > LEASE:
+            if time.monotonic() - last_heartbeat > LEASE_SECONDS:
                 return "the state database was lost"  # another replica may start a job now
             return "fairness-exporter was stopped" if self._stopping.is_set() else ""
 
@@ -89,7 +89,7 @@ class JobRunner:
         """Returns the job with its result, and records it. While the database fails, it retries for one lease."""
         job = replace(job, **vars(result), finished=self._clock())
         log.info("%s: job %s %s: %s", job.model, job.id, job.status, job.reason)
-        deadline = time.monotonic() + LEASE
+        deadline = time.monotonic() + LEASE_SECONDS
         while True:
             try:
                 save_job(self._state, job, self._clock())

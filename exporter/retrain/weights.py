@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from exporter.config.model import Model
+from exporter.config.model import ModelConfig
 from exporter.core.counts import Floats, Ints
 from exporter.source.training_rows import TrainingRows
 
@@ -36,7 +36,7 @@ def balancing_factors(totals: Floats) -> Floats:
     return factors
 
 
-def configured_factors(model: Model) -> dict[str, dict[str, float]]:
+def configured_factors(model: ModelConfig) -> dict[str, dict[str, float]]:
     """Returns `weights.fixed` by attribute and group, under the names that the groups have after `map`."""
     assert model.retrain is not None
     return {

@@ -41,7 +41,7 @@ class Database:
         self._ensure_engine()
 
     @property
-    def place(self) -> str:
+    def safe_url(self) -> str:
         """The URL without its secrets, which tells the user where the data is."""
         return without_secrets(self._url).render_as_string()
 
@@ -112,7 +112,7 @@ class Database:
             fix = "check the user, and the password or password_file"
         else:
             fix = "check the url, and that the server is up"
-        return UnreachableError(f"{self.key or 'URL'}: cannot connect to {self.place}: {message.rstrip('.')}; {fix}")
+        return UnreachableError(f"{self.key or 'URL'}: cannot connect to {self.safe_url}: {message.rstrip('.')}; {fix}")
 
     def _statement_error(self, key: str, error: Exception) -> SourceError:
         if self.dialect.timed_out(error):

@@ -6,7 +6,7 @@ These counts need no outcomes, and no buckets but the windows' own edges. In the
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from exporter.config.model import Model
+from exporter.config.model import ModelConfig
 from exporter.core.counts import Aggregation, AggregationKind, CountResult, Counts, CountsByAggregation, FeatureCounts
 from exporter.core.durations import HOUR
 from exporter.core.values import normalise
@@ -28,7 +28,7 @@ _QUANTILE_ROWS = 100_000  # deciles are taken from this many of a segment's newe
 _FEW_VALUES = 20  # numbers with no more distinct values than this are codes, and are not binned
 
 
-def feature_interval(model: Model) -> int:
+def feature_interval(model: ModelConfig) -> int:
     """Returns the seconds between counts of the features: by default, few enough to keep each window mostly current."""
     return model.features_every or max(1, min(6 * HOUR, model.windows[0].seconds // 4))
 
@@ -129,7 +129,7 @@ def _deciles(selection: Selection, column: Column, segment: str) -> dict[int, li
     }
 
 
-def above_median(reader: Reader, start: int, stop: int) -> Dimension | None:
+def above_median_dimension(reader: Reader, start: int, stop: int) -> Dimension | None:
     """Returns a dimension that is "1" for a score above its segment's median, "0" for any other, and "" for none.
 
     The medians are those of the range, and are worked out in the database. Returns None if there are no scores.

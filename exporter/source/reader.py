@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from exporter.config.model import Model
+from exporter.config.model import ModelConfig
 from exporter.core.counts import CONFLICT, Aggregation, CountResult, Counts
 from exporter.core.durations import DAY
 from exporter.core.errors import ConfigError, StatementTimeoutError
@@ -15,7 +15,7 @@ from exporter.source.dialects.base import ColumnType
 from exporter.source.query.collecting import Collector
 from exporter.source.query.counting import CountingStatement
 from exporter.source.query.selection import AsOf, IdRange, OutcomeRepeats, Selection
-from exporter.source.query.validation import with_too_many_values
+from exporter.source.query.validation import aggregations_over_limit
 from exporter.source.schema.expressions import UNSEEN, Dimension
 from exporter.source.schema.source_schema import SourceSchema
 from exporter.source.schema.times import TimeColumn, edges_reached
@@ -32,7 +32,7 @@ _MAX_RETRIES = 3  # how often one statement is run again after learning new spel
 class Reader:
     """A reader counts the predictions of one model. Between counts it remembers their schema and the source's speed."""
 
-    def __init__(self, database: Database, name: str, model: Model, *, cautious: bool = True) -> None:
+    def __init__(self, database: Database, name: str, model: ModelConfig, *, cautious: bool = True) -> None:
         """A `cautious` reader starts with a small slice. Otherwise its first statement tries the whole range."""
         self.database = database
         self.name = name
@@ -49,7 +49,7 @@ class Reader:
             self._schema = SourceSchema(self.database, self.name, self.model)
         return self._schema
 
-    def forget(self) -> None:
+    def forget_schema(self) -> None:
         """Drops the source schema, so that the columns are looked at afresh next time."""
         self._schema = None
 
@@ -65,7 +65,7 @@ class Reader:
         return width
 
     @property
-    def can_move(self) -> bool:
+    def can_find_new_outcomes(self) -> bool:
         """Whether new outcomes can be found by `inserted_at`. A date is too coarse for that."""
         return self.schema.inserted_at is not None and not self.schema.inserted_at.dates
 
@@ -123,7 +123,7 @@ class Reader:
                 timeouts = 0
                 end = begin
                 if end > start:
-                    collector.too_many_values |= with_too_many_values(self.schema, collector.pending)
+                    collector.too_many_values |= aggregations_over_limit(self.schema, collector.pending)
             if not changed:
                 self._slice_length = length
             if progress:
@@ -188,7 +188,7 @@ class Reader:
         sql = f"SELECT b, COUNT(*) FROM (SELECT {bucket} AS b FROM ({times}) r) r GROUP BY b"
         return {int(number): rows for number, rows in self.database.rows(sql, self.schema.key)}
 
-    def rows(self, start: int, stop: int) -> int:
+    def count_rows(self, start: int, stop: int) -> int:
         """Returns how many predictions there are, which is several times cheaper than to ask by bucket."""
         column = self.schema.time
         if column is None:
@@ -212,8 +212,8 @@ def count_between(
     It serves the commands that count once and keep no count cache.
     """
     counted = reader.count(aggregations, edges[0], edges[-1], edges[1:-1], progress=progress)
-    too_many_values = counted.too_many_values | with_too_many_values(reader.schema, counted.by_aggregation)
-    return Counts(0, counted.by_aggregation).without(too_many_values)
+    too_many_values = counted.too_many_values | aggregations_over_limit(reader.schema, counted.by_aggregation)
+    return Counts(0, counted.by_aggregation).with_too_many_values(too_many_values)
 
 
 def count_between_and_by_bucket(
@@ -229,8 +229,10 @@ def count_between_and_by_bucket(
         splits_reached = first_buckets.searchsorted(counts.bucket, side="right")
         between[key] = replace(counts, bucket=splits_reached)
         by_bucket[key] = replace(counts, bucket=counts.bucket - splits_reached)
-    too_many_values = counted.too_many_values | with_too_many_values(reader.schema, counted.by_aggregation)
-    return Counts(0, between).without(too_many_values), Counts(width, by_bucket).without(too_many_values)
+    too_many_values = counted.too_many_values | aggregations_over_limit(reader.schema, counted.by_aggregation)
+    return Counts(0, between).with_too_many_values(too_many_values), Counts(width, by_bucket).with_too_many_values(
+        too_many_values
+    )
 
 
 class TooManyValuesError(Exception):

@@ -132,7 +132,7 @@ def _request_condition(schema: SourceSchema, request: RowRequest) -> str:
     return usable
 
 
-def separate_rows(reader: Reader, retrain: Retrain, groupings: Sequence[str]) -> TrainingRows:
+def training_set_rows(reader: Reader, retrain: Retrain, groupings: Sequence[str]) -> TrainingRows:
     """Returns the labelled rows of the training set `retrain.data`, whose columns are named as the log's are."""
     schema, model, database = reader.schema, reader.model, reader.database
     assert retrain.data and model.outcomes  # noqa: PT018

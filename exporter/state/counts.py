@@ -60,12 +60,12 @@ def encode(cache: CountCache) -> bytes:
         "ledger": {
             "first": cache.first,
             "watermark": cache.watermark,
-            "rewritten": cache.rewritten,
+            "rewritten": cache.inserted_at_rewritten,
             "newest": cache.newest,
             "refreshed": cache.refreshed,
             "probed": cache.probed,
-            "whole_at": cache.whole_at,
-            "whole_seconds": cache.whole_seconds,
+            "whole_at": cache.whole_recount_at,
+            "whole_seconds": cache.whole_recount_seconds,
         },
         "width": counts.width,
         "closed": counts.closed,
@@ -75,7 +75,7 @@ def encode(cache: CountCache) -> bytes:
             for (aggregation, segment), part in counts.by_aggregation.items()
         ],
     }
-    arrays: dict[str, Any] = {"checked": cache.checked, "moved": cache.moved, "ahead": cache.ahead}
+    arrays: dict[str, Any] = {"checked": cache.recounted_at, "moved": cache.moved, "ahead": cache.has_future_outcome}
     parts = list(counts.by_aggregation.values())
     if parts:
         arrays["bucket"] = np.concatenate([part.bucket - cache.first for part in parts]).astype(np.uint16)
@@ -118,16 +118,16 @@ def decode(data: bytes) -> CountCache:
     return CountCache(
         counts=counts,
         first=stored["first"],
-        checked=arrays["checked"],
+        recounted_at=arrays["checked"],
         moved=arrays["moved"],
-        ahead=arrays["ahead"],
+        has_future_outcome=arrays["ahead"],
         watermark=stored["watermark"],
-        rewritten=stored["rewritten"],
+        inserted_at_rewritten=stored["rewritten"],
         newest=stored["newest"],
         refreshed=stored["refreshed"],
         probed=stored["probed"],
-        whole_at=stored["whole_at"],
-        whole_seconds=stored["whole_seconds"],
+        whole_recount_at=stored["whole_at"],
+        whole_recount_seconds=stored["whole_seconds"],
     )
 
 

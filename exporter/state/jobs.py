@@ -15,7 +15,7 @@ from exporter.core.values import printable
 from exporter.state import alarms, tables
 from exporter.state.database import StateDatabase
 
-LEASE = 30  # seconds without a heartbeat, after which a job's owner is taken to be dead
+LEASE_SECONDS = 30  # seconds without a heartbeat, after which a job's owner is taken to be dead
 _HISTORY = 50  # how many of the latest jobs are read
 
 _columns = tables.jobs.c
@@ -34,7 +34,7 @@ class JobStatus(StrEnum):
     INTERRUPTED = "interrupted"
 
 
-ACTIVE = (JobStatus.QUEUED, JobStatus.RUNNING)
+ACTIVE_STATUSES = (JobStatus.QUEUED, JobStatus.RUNNING)
 
 
 class Trigger(StrEnum):
@@ -62,7 +62,7 @@ class Job:
     details: dict[str, Any] = field(default_factory=dict)  # `live`, `candidate` and the artifact's `sha256`
 
     @property
-    def changed(self) -> float:
+    def changed_at(self) -> float:
         """The time at which the job reached its present status."""
         return self.finished or self.started or self.created
 
@@ -78,7 +78,7 @@ def create_job(
     with state.transaction(lock=f"jobs {model}") as connection:
         jobs = _newest_jobs(connection, model, _HISTORY)
         for other in jobs:
-            if other.status in ACTIVE:
+            if other.status in ACTIVE_STATUSES:
                 return f"job {other.id} is still {other.status}"
         if reason := reason_to_wait(jobs):
             return reason
@@ -102,17 +102,19 @@ def save_job(state: StateDatabase, job: Job, now: float) -> bool:
     statement = update(tables.jobs).where(_columns.id == job.id)
     with state.transaction(lock=f"jobs {job.model}") as connection:
         row = _row_of_job(job, now)
-        if job.status in ACTIVE:
-            return bool(connection.execute(statement.where(_columns.status.in_(ACTIVE)), row).rowcount)
+        if job.status in ACTIVE_STATUSES:
+            return bool(connection.execute(statement.where(_columns.status.in_(ACTIVE_STATUSES)), row).rowcount)
         if not connection.execute(statement, row).rowcount:
             connection.execute(insert(tables.jobs), row)
         return True
 
 
-def interrupt_abandoned(state: StateDatabase, now: float) -> None:
+def interrupt_abandoned_jobs(state: StateDatabase, now: float) -> None:
     """Marks as interrupted the active jobs whose heartbeat has stopped."""
     reason = "the process that ran it was killed, or lost the state database"
-    abandoned = select(tables.jobs).where(_columns.status.in_(ACTIVE), _columns.heartbeat < now - LEASE)
+    abandoned = select(tables.jobs).where(
+        _columns.status.in_(ACTIVE_STATUSES), _columns.heartbeat < now - LEASE_SECONDS
+    )
     with state.transaction() as connection:
         models = {job.model for job in tables.read_rows(connection, abandoned, _job_of_row)}
     for model in models:
@@ -143,7 +145,7 @@ def count_jobs(state: StateDatabase, model: str) -> dict[JobStatus, int]:
     return {status: numbers.get(status.value, 0) for status in JobStatus}
 
 
-def first_seen(state: StateDatabase, model: str, subjects: Iterable[AlarmSubject]) -> float:
+def earliest_breach_start(state: StateDatabase, model: str, subjects: Iterable[AlarmSubject]) -> float:
     """Returns when any replica first confirmed one of these open breaches, or infinity if none is stored."""
     episodes = tables.episodes.c
     has_subject = episodes.subject.in_([alarms.encode_subject(subject) for subject in subjects])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from exporter.alarms.episodes import Alarms, Episode
-from exporter.config.model import Model, fingerprint
+from exporter.config.model import ModelConfig, fingerprint
 from exporter.core.errors import StateError
 from exporter.refresh.cache import CountCache
 from exporter.state.alarms import load_alarms, save_alarms
@@ -26,10 +26,10 @@ class StateStore:
     wrong, and is empty while all is well.
     """
 
-    def __init__(self, state: StateDatabase, name: str, model: Model, place: str) -> None:
+    def __init__(self, state: StateDatabase, name: str, model: ModelConfig, source_url: str) -> None:
         self._state = state
         self._name = name
-        self._fingerprint = fingerprint(model, place, model.max_groups)
+        self._fingerprint = fingerprint(model, source_url, model.max_groups)
         self._attributes = model.attributes
         self._saved_alarms: Alarms | None = None  # None until the stored ones have been read
         self._unsaved_episodes: list[Episode] = []  # those that have ended since the last save

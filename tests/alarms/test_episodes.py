@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from benchmarks.alarms.world import OUTCOMES, configured, counts_of, watch, yes_no
 from exporter.alarms.episodes import Alarms, EndReason
 from exporter.alarms.evaluation import evaluate, stale_evaluation
-from exporter.analysis.backfill import held_at
+from exporter.analysis.backfill import counts_held_at
 from exporter.core.counts import Cell
 from exporter.core.durations import HOUR
 from exporter.core.values import MISSING
@@ -35,7 +35,7 @@ def story(counts, model=MODEL):
 
 def at(counts, hour, model=MODEL, alarms=None):
     now = int(hour * HOUR)
-    return evaluate(held_at(counts, model, now), model.spec, model.rules, alarms or Alarms(), now)
+    return evaluate(counts_held_at(counts, model, now), model.spec, model.rules, alarms or Alarms(), now)
 
 
 BREACHED = hours((10, 0.5, 0.5), (20, 0.2, 0.5))
@@ -101,7 +101,7 @@ def test_evidence_from_advances_only_while_new_predictions_confirm_it_alone():
 
 def test_nothing_is_scanned_until_another_bucket_closes():
     _, before = at(BREACHED, 10)
-    grown = replace(held_at(BREACHED, MODEL, 11 * HOUR), closed=10)
+    grown = replace(counts_held_at(BREACHED, MODEL, 11 * HOUR), closed=10)
     assert evaluate(grown, MODEL.spec, MODEL.rules, before, 11 * HOUR + 60)[1] == before
     assert at(BREACHED, 11, alarms=before)[1].open
 

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.alarms.world import MONTH, OUTCOMES, bucket_counts_of, configured, counts_of, group_name, watch, yes_no
 from exporter.alarms.episodes import Alarms
 from exporter.alarms.evaluation import evaluate
-from exporter.analysis.backfill import held_at
+from exporter.analysis.backfill import counts_held_at
 from exporter.core.counts import Aggregation, AggregationKind, Cell
 from exporter.daemon.publisher import Publisher
 from exporter.prometheus.gauges import ALARM_GAUGES
@@ -105,7 +105,9 @@ def test_remembering_trends_between_steps_changes_no_answer():
     counts, trend_cache, answers = noisy(lines((0.5, 0.3), (0.5, 0.5), (0.5, 0.5)), rows), {}, set()
     for look, afresh, _ in watch(counts, MODEL, range(24, MONTH, 7)):
         now = look * counts.width
-        remembered, _ = evaluate(held_at(counts, MODEL, now), MODEL.spec, MODEL.rules, Alarms(), now, trend_cache)
+        remembered, _ = evaluate(
+            counts_held_at(counts, MODEL, now), MODEL.spec, MODEL.rules, Alarms(), now, trend_cache
+        )
         assert (remembered.widening, remembered.signals) == (afresh.widening, afresh.signals)
         answers.add(tuple(afresh.widening.values()))
     assert {(), (False, False), (True, False), (True, False, False)} <= answers

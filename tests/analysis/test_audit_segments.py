@@ -11,7 +11,7 @@ from exporter.analysis.audit import Period, audit
 from exporter.core.durations import format_instant
 from exporter.daemon.http.status_page import StatusPage
 from exporter.report.audit_html import html_report
-from exporter.report.audit_records import report, write_csv
+from exporter.report.audit_records import json_records, write_csv
 from exporter.report.audit_terminal import print_tables
 from exporter.state.database import StateDatabase
 from tests.servers import run_command
@@ -47,7 +47,7 @@ def every_format(store, table, segment):
     write_csv(done, csv_file)
     print_tables(done, console)
     # The order in which an engine adds numbers shows in their last digits.
-    rounded = json.loads(json.dumps(report(done)), parse_float=lambda text: float(f"{float(text):.8g}"))
+    rounded = json.loads(json.dumps(json_records(done)), parse_float=lambda text: float(f"{float(text):.8g}"))
     return (
         rounded,
         console.file.getvalue(),

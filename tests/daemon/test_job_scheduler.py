@@ -8,7 +8,16 @@ import pytest
 
 from exporter.daemon.job_scheduler import JobCause, JobScheduler, given_up, reason_to_wait
 from exporter.state.database import StateDatabase
-from exporter.state.jobs import LEASE, Job, JobStatus, Trigger, create_job, interrupt_abandoned, recent_jobs, save_job
+from exporter.state.jobs import (
+    LEASE_SECONDS,
+    Job,
+    JobStatus,
+    Trigger,
+    create_job,
+    interrupt_abandoned_jobs,
+    recent_jobs,
+    save_job,
+)
 from tests.retrain.lending import RULE, TRAINED, log, people, request_for
 from tests.stores import DAY, HOUR, NOW, merged
 
@@ -52,7 +61,7 @@ class Replica:
         self.state = StateDatabase(url, store.folder)
         self.watch = store.watch(changes, now, self.state)
         self.job_scheduler = JobScheduler(self.state, self.watch.publisher, lambda: self.watch.now)
-        self.job_scheduler.follow(request_for(store, changes, base={}).config, {"m": self.watch.monitor})
+        self.job_scheduler.apply_config(request_for(store, changes, base={}).config, {"m": self.watch.monitor})
 
     def step(self, after=0):
         self.watch.refresh(after)
@@ -142,8 +151,8 @@ def test_with_a_manual_trigger_only_an_alert_starts_a_job_and_its_repeats_start_
 def test_a_job_without_a_heartbeat_is_interrupted_and_one_with_is_left_alone(tmp_path):
     state = StateDatabase("sqlite:///state.db", tmp_path)
     dead, alive = (create_job(state, model, Trigger.BREACH, 0, lambda _: "") for model in ("dead", "alive"))
-    assert save_job(state, replace(alive, status=JobStatus.RUNNING), LEASE)
-    interrupt_abandoned(state, LEASE + 1)
+    assert save_job(state, replace(alive, status=JobStatus.RUNNING), LEASE_SECONDS)
+    interrupt_abandoned_jobs(state, LEASE_SECONDS + 1)
     assert [job.status for job in recent_jobs(state, None)] == ["running", "interrupted"]
-    assert not save_job(state, dead, LEASE + 2)
-    assert "is still running" in create_job(state, "alive", Trigger.COMMAND, LEASE + 2, lambda _: "")
+    assert not save_job(state, dead, LEASE_SECONDS + 2)
+    assert "is still running" in create_job(state, "alive", Trigger.COMMAND, LEASE_SECONDS + 2, lambda _: "")

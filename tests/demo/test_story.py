@@ -25,7 +25,7 @@ def test_the_story_runs_from_fair_through_a_breach_to_recovery_and_shows_six_sou
     state, narrator, told = StateDatabase(config.state.get_secret_value(), tmp_path), Narrator(), []
     watch = Watch(resolve_models(config)[MODEL], open_sources(config)[MODEL], NOW, state)
     retraining = JobScheduler(state, watch.publisher, lambda: watch.now)
-    retraining.follow(config, {MODEL: watch.monitor})
+    retraining.apply_config(config, {MODEL: watch.monitor})
     with closing(Lender(tmp_path, opened)) as lender:
         lender.begin_refitting(NOW)
         while watch.now < NOW + 120 and not any("Breach cleared" in line for line in told):

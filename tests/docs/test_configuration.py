@@ -11,7 +11,7 @@ from exporter.analysis.backfill import MAX_STEPS
 from exporter.cli.commands import app
 from exporter.config.columns import Attribute, Feature, Outcomes, Predictions
 from exporter.config.load import MAX_BYTES, MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
-from exporter.config.model import MAX_BUCKETS, Baseline, Model, RuleConfig
+from exporter.config.model import MAX_BUCKETS, Baseline, ModelConfig, RuleConfig
 from exporter.config.retrain import MAX_ROWS, Retrain, Webhook
 from exporter.config.schema import MAX_MODELS, Config, SourceConfig, TlsServerConfig
 from exporter.core.durations import MAX_YEARS
@@ -25,7 +25,7 @@ from tests.docs.pages import sections
 SECTIONS = {
     "Top level": Config,
     "sources.NAME": SourceConfig,
-    "models.NAME": Model,
+    "models.NAME": ModelConfig,
     "predictions": Predictions,
     "outcomes": Outcomes,
     "attributes.NAME": Attribute,
@@ -96,8 +96,8 @@ def test_the_limits_are_those_of_the_code():
     written = [int(number.replace(",", "")) for _, cell in rows for number in re.findall(r"\d+(?:,\d+)*", cell)]
     assert written == [
         *(MAX_BYTES // 1024, MAX_DEPTH, MAX_VALUES, MAX_CHARACTERS, MAX_MODELS),
-        *(most(Model, key) for key in ("attributes", "max_groups", "max_segments")),
-        *(MAX_CLASSES, MAX_SERIES, MAX_VERSIONS, most(Model, "features"), MAX_FEATURE_VALUES),
-        *(most(Attribute, "map"), most(Attribute, "bins"), most(Model, "windows"), most(Model, "rules")),
+        *(most(ModelConfig, key) for key in ("attributes", "max_groups", "max_segments")),
+        *(MAX_CLASSES, MAX_SERIES, MAX_VERSIONS, most(ModelConfig, "features"), MAX_FEATURE_VALUES),
+        *(most(Attribute, "map"), most(Attribute, "bins"), most(ModelConfig, "windows"), most(ModelConfig, "rules")),
         *(MAX_BUCKETS, MAX_YEARS, MAX_STEPS, MAX_ROWS, MAX_BODY >> 20),
     ]

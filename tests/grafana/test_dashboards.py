@@ -12,7 +12,7 @@ import pytest
 from exporter.core.durations import parse_duration
 from exporter.grafana.files import committed_files
 from exporter.metrics.catalogue import CATALOGUE
-from exporter.prometheus.gauges import of_evaluation
+from exporter.prometheus.gauges import evaluation_samples
 from tests.grafana.generated import DASHBOARDS, ROOT, panels_of
 from tests.grafana.queries import plainly
 from tests.report.logs import create_unfair
@@ -93,7 +93,11 @@ def test_the_variables_need_only_gauges_that_a_backfill_writes(sqlite):
     watch = sqlite.watch()
     watch.refresh()
     queries = [variable["query"] for dashboard in DASHBOARDS.values() for variable in dashboard["templating"]["list"]]
-    assert set() < set(re.findall(r"fairness_(\w+)", " ".join(queries))) <= set(of_evaluation(watch.monitor.evaluation))
+    assert (
+        set()
+        < set(re.findall(r"fairness_(\w+)", " ".join(queries)))
+        <= set(evaluation_samples(watch.monitor.evaluation))
+    )
 
 
 def test_a_rate_spans_two_scrapes_at_the_slowest_interval_allowed():

@@ -80,9 +80,9 @@ def test_a_usual_log_is_understood_on_every_engine(store, init):
     stored, outcomes = model.predictions, model.outcomes
     assert (stored.id, stored.time, stored.prediction) == ("id", "created_at", "decision")
     assert (stored.score, stored.version, model.split_by) == ("probability", "model_version", "tenant")
-    assert stored.lists == ({"approve"}, {"decline", "refer"})
+    assert stored.value_lists == ({"approve"}, {"decline", "refer"})
     assert (outcomes.id, outcomes.label, outcomes.inserted_at) == ("log_id", "defaulted", "loaded_at")
-    assert (model.favorable, outcomes.lists, outcomes.observed_when) == ("positive", ({"0"}, {"1"}), "always")
+    assert (model.favorable, outcomes.value_lists, outcomes.observed_when) == ("positive", ({"0"}, {"1"}), "always")
     assert list(model.groupings) == ["sex", "race", "age", "race & sex"]
     assert model.attributes["age"].bins == (25, 40, 65)
     assert {"favorable", "matures_after", "observed_when", "split_by"} == marked(text)
@@ -113,7 +113,11 @@ def test_the_favorable_side_follows_the_words_and_is_always_marked(sqlite, init,
     kind = "int" if values == (1, 0) else "text"
     create(sqlite, "log", **base(), veteran_flag=("int", cycle(1, 0)), **{name: (kind, cycle(*values))})
     model, text = init(sqlite.url)
-    assert (model.predictions.prediction, model.favorable, model.predictions.lists[0]) == (name, favorable, positive)
+    assert (model.predictions.prediction, model.favorable, model.predictions.value_lists[0]) == (
+        name,
+        favorable,
+        positive,
+    )
     assert marked(text) == {"favorable"}
 
 
@@ -130,7 +134,7 @@ def test_a_score_alone_gets_a_marked_threshold_and_an_id_is_no_epoch(sqlite, ini
     )
     model, text = init(sqlite.url)
     assert (model.predictions.time, model.predictions.threshold, model.favorable) == ("event_ms", 0.5, "negative")
-    assert model.outcomes.lists == ({"0"}, {"1"})
+    assert model.outcomes.value_lists == ({"0"}, {"1"})
     assert "threshold" in marked(text)
 
 
@@ -163,7 +167,7 @@ def test_the_status_of_a_case_is_no_label(sqlite, init, statuses, label, absent)
 
 def test_spellings_of_one_answer_stay_in_one_list(sqlite, init):
     create(sqlite, "log", **base(), pred=("text", cycle("no", "no", "n", "yes", "Y", "maybe")), y=("int", cycle(1, 0)))
-    assert init(sqlite.url)[0].predictions.lists == ({"1"}, {"0", "maybe"})
+    assert init(sqlite.url)[0].predictions.value_lists == ({"1"}, {"0", "maybe"})
 
 
 def test_a_folder_of_files_names_the_model_and_an_account_is_a_segment(init, tmp_path):
@@ -195,7 +199,7 @@ def test_odd_names_and_values_come_back_as_they_are(sqlite, init):
     create(sqlite, "My: log", **dict(zip(names, columns, strict=True)))
     model, text = init(sqlite.url, table="My: log")
     assert [model.predictions.time, model.predictions.prediction, *model.attributes] == names
-    assert model.predictions.lists[0] | model.predictions.lists[1] == set(values)
+    assert model.predictions.value_lists[0] | model.predictions.value_lists[1] == set(values)
     assert "positive" in marked(text)
 
 

@@ -57,7 +57,7 @@ def test_no_segment_changes_another_segments_numbers(task, columns, keys, refere
     for table in tables:
         view = CountsView(table.attribute_counts, over_windows(WINDOWS))
         guards = Guards(view)
-        alone = {metric.name: metric.read(view, guards) for metric in metrics_of(table.attribute_counts)}
+        alone = {metric.name: metric.compute(view, guards) for metric in metrics_of(table.attribute_counts)}
         assert list(table.results) == list(alone)
         for name, result in table.results.items():
             assert np.array_equal(result.why, alone[name].why), name

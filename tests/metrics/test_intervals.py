@@ -57,6 +57,6 @@ def test_a_means_interval_uses_students_quantile_at_every_size(size, tail):
 
 def test_rows_stand_in_for_absent_weights_and_for_no_other_sum():
     measures = (Measure.ROWS, Measure.SCORE)
-    assert [measure.place_in(measures) for measure in (Measure.WEIGHT, Measure.WEIGHT_2, Measure.SCORE)] == [0, 0, 1]
+    assert [measure.index_in(measures) for measure in (Measure.WEIGHT, Measure.WEIGHT_2, Measure.SCORE)] == [0, 0, 1]
     with pytest.raises(ValueError, match="not in"):
-        Measure.ERROR.place_in(measures)
+        Measure.ERROR.index_in(measures)

@@ -77,7 +77,7 @@ def intended(evaluation, monkeypatch, extra=None):
     with monkeypatch.context() as patch:
         patch.setattr(gauges, "_label", numbered)
         patch.setattr(gauges, "_group_labels", gauges._group_labels.__wrapped__)
-        samples = gauges.of_evaluation(evaluation, extra)
+        samples = gauges.evaluation_samples(evaluation, extra)
     return {
         (PREFIX + name, labels_of(labels)): value
         for name, family in samples.items()
@@ -106,7 +106,7 @@ def label_values(samples, label):
 
 
 def test_the_exposition_is_read_back_to_the_same_samples(evaluation, monkeypatch):
-    text = exposition.join([exposition.render(gauges.of_evaluation(evaluation))]).decode()
+    text = exposition.join([exposition.render(gauges.evaluation_samples(evaluation))]).decode()
     samples = samples_of(parse_exposition(text))
     assert_same(samples, intended(evaluation, monkeypatch))
     assert label_values(samples, "group") >= set(GROUPS)

@@ -163,7 +163,7 @@ def test_anything_else_is_exact_again_within_recount_every(sqlite, monkeypatch, 
             world.churn(6, mischief=True)
             for _ in range(RECOUNT // INTERVAL):
                 world.refresh()
-            assert world.now - world.cache.checked.min() <= RECOUNT
+            assert world.now - world.cache.recounted_at.min() <= RECOUNT
             while inserted_at and world.unsettled():
                 world.refresh()
             assert world.counted() == world.truth()

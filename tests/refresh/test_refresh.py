@@ -33,7 +33,7 @@ class Log:
         """Refreshes so many seconds later, and returns how many buckets were recounted."""
         self.now += after
         self.cache = self.refresher.refresh(self.cache, self.now)
-        return int((self.cache.checked == self.now).sum())
+        return int((self.cache.recounted_at == self.now).sum())
 
     def total(self, *, with_outcome=False):
         cache = self.cache
@@ -51,7 +51,7 @@ def test_the_sweep_is_even_and_leaves_no_bucket_for_longer_than_recount_every(sq
     log = Log(sqlite, monkeypatch, MODEL | {"outcomes": {"table": "outcomes", "id": "pid"}})
     for _ in range(70):
         assert log.refresh() <= BUCKETS / 60 + 4
-        assert log.now - log.cache.checked.min() <= HOUR
+        assert log.now - log.cache.recounted_at.min() <= HOUR
 
 
 def test_back_dated_rows_are_found_long_before_the_sweep(sqlite, monkeypatch):
@@ -65,7 +65,7 @@ def test_a_rewritten_inserted_at_ends_the_fast_path_and_says_why(sqlite, monkeyp
     log = Log(sqlite, monkeypatch)
     sqlite.execute(f"UPDATE outcomes SET label = 0, loaded = '{at(NOW)}' WHERE pid % 10 = 0")
     log.refresh(400)
-    assert (log.cache.rewritten, log.cache.watermark, log.total(with_outcome=True)) == (True, None, 7200)
+    assert (log.cache.inserted_at_rewritten, log.cache.watermark, log.total(with_outcome=True)) == (True, None, 7200)
     assert "inserted_at changes after a row is inserted" in caplog.text
     assert log.refresher.timing(log.cache).recount_every == HOUR
 

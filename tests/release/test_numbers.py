@@ -5,7 +5,7 @@ import json
 from exporter.analysis.audit import Period, audit
 from exporter.config.load import load_config
 from exporter.config.resolve import resolve_models
-from exporter.report.audit_records import report
+from exporter.report.audit_records import json_records
 from exporter.source.connection import open_sources
 from tests.release.frozen import FROZEN, series, started, unintended_changes, unpacked
 from tests.stores import NOW
@@ -32,7 +32,7 @@ def test_metrics_hold_every_golden_series():
 def test_the_audit_holds_every_golden_field():
     config = load_config(FROZEN / "fairness.yaml")
     databases = open_sources(config)
-    today = report(
+    today = json_records(
         [audit(resolved, databases[name], Period(), NOW, None) for name, resolved in resolve_models(config).items()]
     )
     assert unintended_changes(fields(json.loads(unpacked("audit.json"))), fields(json.loads(json.dumps(today)))) == []

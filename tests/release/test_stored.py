@@ -9,7 +9,7 @@ import skops.io
 from exporter.retrain.trainer.artifacts import load_earlier
 from exporter.state.alarms import recent_episodes
 from exporter.state.database import StateDatabase
-from exporter.state.jobs import JobStatus, Trigger, create_job, first_seen, recent_jobs
+from exporter.state.jobs import JobStatus, Trigger, create_job, earliest_breach_start, recent_jobs
 from tests.release import frozen
 from tests.stores import NOW
 
@@ -62,7 +62,9 @@ def test_the_episodes_open_whole_and_an_open_one_is_found_by_its_subject(state):
     for row in frozen.stored_rows("fairness_episodes"):
         episode = by_group[json.loads(row["subject"])[-1]]
         assert_same_episode(episode, json.loads(row["episode"]))
-        assert first_seen(state, row["model"], [episode.subject]) == (float("inf") if row["ended"] else row["started"])
+        assert earliest_breach_start(state, row["model"], [episode.subject]) == (
+            float("inf") if row["ended"] else row["started"]
+        )
 
 
 def test_every_job_opens_whole_and_another_can_follow(state):

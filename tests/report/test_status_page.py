@@ -143,7 +143,7 @@ def test_predictions_count_as_stopped_from_the_same_second_as_in_the_alert(sqlit
     create(sqlite, daily("a", 40, 50, [0]))
     watch = sqlite.watch()
     watch.refresh(silence - 2 * HOUR)
-    assert watch.publisher.reports()["m"].overdue == silence * overdue
+    assert watch.publisher.model_states()["m"].overdue == silence * overdue
 
 
 @pytest.mark.parametrize(("approved", "expected"), [(38, "Failing"), (20, "Breach")])

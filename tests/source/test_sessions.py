@@ -75,4 +75,4 @@ def test_a_url_that_the_driver_cannot_read_is_a_config_error():
 
 
 def test_headers_in_a_url_are_secret():
-    assert "abc" not in source('trino://me@127.0.0.1/lake?http_headers={"Authorization":"Bearer abc"}').place
+    assert "abc" not in source('trino://me@127.0.0.1/lake?http_headers={"Authorization":"Bearer abc"}').safe_url

@@ -16,7 +16,15 @@ from exporter.source.urls import parse_url
 from exporter.state import alarms, database, tables
 from exporter.state.alarms import recent_episodes
 from exporter.state.database import NewerStateError, StateDatabase
-from exporter.state.jobs import JobStatus, Trigger, count_jobs, create_job, interrupt_abandoned, recent_jobs, save_job
+from exporter.state.jobs import (
+    JobStatus,
+    Trigger,
+    count_jobs,
+    create_job,
+    interrupt_abandoned_jobs,
+    recent_jobs,
+    save_job,
+)
 from tests.release import frozen
 from tests.retrain.lending import write_config
 from tests.servers import run_command
@@ -137,7 +145,7 @@ def test_no_reader_serves_a_value_that_is_damaged_while_the_daemon_runs(saved):
         sql, value = damages(row[column], random.Random(1), any_bytes="sqlite" in saved.url)[-1]
         saved.execute(f'UPDATE {table} SET "{column}" = {sql}', value=value)
         assert count_jobs(saved.state, "m")[JobStatus.ACCEPTED] in (0, 1)
-        interrupt_abandoned(saved.state, NOW + HOUR)
+        interrupt_abandoned_jobs(saved.state, NOW + HOUR)
         assert PastEventsReader(saved.state).read(["m"])["m"].jobs == ([] if table == "fairness_jobs" else [saved.job])
         assert recent_episodes(saved.state, "m") == ([] if table == "fairness_episodes" else [episode])
         assert_monitored(watch)

@@ -9,7 +9,7 @@ import pytest
 
 from exporter.alarms.episodes import Alarms, AlarmSubject, Episode, FeedbackSignal
 from exporter.alarms.rules import Rule
-from exporter.config.model import Model, fingerprint
+from exporter.config.model import ModelConfig, fingerprint
 from exporter.core.counts import Aggregation, AggregationKind, BucketCounts, Cell, Counts
 from exporter.metrics.spec import Scope
 from exporter.refresh.cache import CountCache
@@ -101,7 +101,7 @@ def test_the_fingerprint_of_a_model_with_every_key_stays_the_same():
     model = {"favorable": "negative", "predictions": predictions, "outcomes": outcomes, "attributes": attributes}
     model |= {"intersections": [["g", "h"]], "split_by": "s", "control": "c", "bucket": "2h"}
     expected = "fa3d395ca06e924a8d08ebeeab1191e2148ae5ea3dd1033b53572fd0a3a98b48"
-    assert fingerprint(Model.model_validate(model)) == expected
+    assert fingerprint(ModelConfig.model_validate(model)) == expected
 
 
 def test_counts_of_every_kind_are_read_back():

@@ -132,7 +132,7 @@ def test_a_kill_during_a_save_leaves_counts_and_watermark_together(store, state)
             time.sleep(delay)
             saver.kill()
         count_cache = load_count_cache(state, "m", "f")
-        assert set(count_cache.checked) == {count_cache.watermark}
+        assert set(count_cache.recounted_at) == {count_cache.watermark}
         assert len(encode(count_cache)) > 4_000_000
 
 

@@ -20,7 +20,7 @@ from starlette.types import Receive, Scope, Send
 from exporter.daemon.http.status_page import StatusPage
 from exporter.daemon.publisher import Publisher
 from exporter.prometheus.exposition import CONTENT_TYPE
-from exporter.report.html import POLICY
+from exporter.report.html import CONTENT_SECURITY_POLICY
 from exporter.state.database import StateDatabase
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ _BCRYPT_MAX_BYTES = 72  # bcrypt reads this much of a password, and htpasswd ign
 _CHUNK_BYTES = 256 * 1024
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="fairness-exporter", charset="UTF-8"'}
 _PAGE_HEADERS = {
-    "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",
+    "Content-Security-Policy": f"{CONTENT_SECURITY_POLICY}; frame-ancestors 'none'",
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
@@ -70,7 +70,7 @@ def make_app(
 
     async def ready(_: Request) -> Response:
         """Answers 200 once every model has something to report, even if that is that its source is down."""
-        reports = publisher.reports().values()
+        reports = publisher.model_states().values()
         if not reports or any(report.health.up is None and not report.evaluation.tables for report in reports):
             return PlainTextResponse("Counting for the first time.\n", 503)
         return PlainTextResponse("OK\n")
@@ -139,8 +139,8 @@ class Users:
 
     async def _is_user(self, hashes: dict[bytes, bytes], name: bytes, password: bytes) -> bool:
         # An unknown name is checked against some user's hash, always the same one, so that it takes just as long.
-        stand_in = list(hashes.values())[int.from_bytes(self._digest(name)) % len(hashes)]
-        hashed = hashes.get(name, stand_in)
+        reweight_if_representative = list(hashes.values())[int.from_bytes(self._digest(name)) % len(hashes)]
+        hashed = hashes.get(name, reweight_if_representative)
         # The hash is part of a remembered login, so that the login does not outlast a change of password.
         login = self._digest(b":".join((name, hashed, password)))
         if login not in self._good_logins:

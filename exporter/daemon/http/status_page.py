@@ -51,7 +51,7 @@ class StatusPage:
         """Returns the response to a request with these query parameters."""
         model, segment, attribute, class_ = (query.get(name, "") for name in _QUERY_PARAMETERS)
         choice = PageChoice(segment, attribute, class_) if model else PageChoice()
-        states = self._publisher.reports()
+        states = self._publisher.model_states()
         now = self._clock()
         if model:
             if model not in states:

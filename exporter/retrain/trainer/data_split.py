@@ -18,7 +18,7 @@ from exporter.retrain.log_counts import LogCounts, count_log_between, known_clas
 from exporter.retrain.request import JobError, JobRequest
 from exporter.retrain.trainer.learner import MAX_CATEGORIES
 from exporter.source.reader import Reader
-from exporter.source.training_rows import RowRequest, TrainingRows, logged_rows, separate_rows
+from exporter.source.training_rows import RowRequest, TrainingRows, logged_rows, training_set_rows
 
 MIN_OF_A_CLASS = 10  # rows of each label, in each part
 _SELECTIVE = (Reason.OUTCOMES_NOT_OBSERVED, Reason.SELECTIVE_OUTCOMES, Reason.OUTCOMES_FOLLOW_PREDICTIONS)
@@ -84,7 +84,9 @@ def fetch_split(request: JobRequest, log_counts: LogCounts) -> DataSplit:
         finest = max(targeted, key=lambda name: len(rows.groups[name].names))
         weighted = _weighted_for_missing_outcomes(rows, log_counts, finest)
     current = labelled & ~early & (rows.time >= _labelled_since(request, weighted))
-    training = separate_rows(log_counts.reader, retrain, needed) if retrain.data else weighted.take(labelled & early)
+    training = (
+        training_set_rows(log_counts.reader, retrain, needed) if retrain.data else weighted.take(labelled & early)
+    )
     validation = weighted.take(current & ~held_out)
     holdout = weighted.take(current & held_out)
 
@@ -118,7 +120,7 @@ def _request_newest(request: JobRequest, log_counts: LogCounts, labelled_share: 
     model = request.resolved.model
     history_start, matured_stop = log_counts.span
     stop = int(request.job.created) + 1 - model.predictions.complete_after
-    window_start = max(history_start, stop - model.longest.seconds)
+    window_start = max(history_start, stop - model.longest_window.seconds)
     for start in (window_start, history_start):
         matured_span = (start, matured_stop)
         immature_span = (max(start, matured_stop), stop)

@@ -11,7 +11,7 @@ from itertools import compress
 import numpy as np
 
 from exporter.alarms.rules import Rule, Verdict
-from exporter.config.resolve import TUNABLE
+from exporter.config.resolve import TUNABLE_METRICS
 from exporter.core.counts import Floats
 from exporter.gate.performance import BreachedGroups, in_breach, verdicts_on
 from exporter.metrics.catalogue import CATALOGUE
@@ -61,7 +61,8 @@ class Tuner:
         self._breached_groups = breached_groups
         self._margin = margin
         self._favorable = int(spec.positive_is_favorable)
-        self._among_favorable_label = TUNABLE[targets[0].metric]  # the target reads only the rows with that label
+        # Whether the target reads only the rows that have a favorable label.
+        self._among_favorable_label = TUNABLE_METRICS[targets[0].metric]
         self.fits = 0
 
     def tune(self) -> Trial:

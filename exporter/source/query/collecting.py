@@ -17,8 +17,8 @@ from exporter.core.counts import (
     CountsKey,
     Entries,
     Floats,
-    gather,
-    pruned,
+    bucket_counts_from_entries,
+    sum_entries,
 )
 from exporter.source.connection import Row
 from exporter.source.query.counting import CountingStatement
@@ -49,7 +49,7 @@ class Collector:
         next_number = count().__next__
         self._key_numbers: dict[tuple[Aggregation, ...], dict[Row, int]] = defaultdict(lambda: defaultdict(next_number))
         self._entries: list[Entries] = []  # one for each statement, with the numbers of keys in place of cells
-        self._buckets_ahead: set[int] = set()  # those with an outcome that is dated in the future
+        self._future_outcome_buckets: set[int] = set()  # those with an outcome that is dated in the future
 
     def add(self, statement: CountingStatement, selection: Selection, rows: Sequence[Row], buckets: range) -> None:
         """Takes in the rows that a statement returned for a selection, which spans `buckets`."""
@@ -62,7 +62,7 @@ class Collector:
 
         # A float's rounding may carry a time at the very edge of the range over it.
         bucket = column(positions.bucket).astype(np.int64).clip(buckets[0], buckets[-1])
-        self._buckets_ahead.update(bucket[column(positions.ahead) > 0].tolist())
+        self._future_outcome_buckets.update(bucket[column(positions.ahead) > 0].tolist())
         if selection.finds_newest:
             newest = selection.time.seconds(max(map(itemgetter(positions.newest), rows)))
             self.newest = max(self.newest or 0, newest)
@@ -90,7 +90,9 @@ class Collector:
             for aggregation in dict.fromkeys(aggregation for aggregation, _ in self.pending):
                 if aggregation not in self.too_many_values:
                     by_aggregation.update(self._counts_by_segment(aggregation))
-        return CountResult(by_aggregation, frozenset(self.too_many_values), frozenset(self._buckets_ahead), self.newest)
+        return CountResult(
+            by_aggregation, frozenset(self.too_many_values), frozenset(self._future_outcome_buckets), self.newest
+        )
 
     def _counts_by_segment(self, aggregation: Aggregation) -> Iterator[tuple[CountsKey, BucketCounts]]:
         """Yields the bucket counts of one aggregation in each segment."""
@@ -108,5 +110,5 @@ class Collector:
         edges = segment_of_key[key_number[by_segment]].searchsorted(np.arange(len(segments) + 1, dtype=np.int16))
         for index, (counts_key, pending) in enumerate(segments.items()):
             rows = by_segment[edges[index] : edges[index + 1]]
-            entries = gather([(bucket[rows], cell_of_key[key_number[rows]], values[rows])], len(pending.cells))
-            yield counts_key, pruned(list(pending.cells), *entries)
+            entries = sum_entries([(bucket[rows], cell_of_key[key_number[rows]], values[rows])], len(pending.cells))
+            yield counts_key, bucket_counts_from_entries(list(pending.cells), *entries)

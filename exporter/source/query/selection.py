@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
-from exporter.config.model import Model
+from exporter.config.model import ModelConfig
 from exporter.core.counts import CONFLICT, NO_RATE, UNKNOWN
 from exporter.source.connection import Database
 from exporter.source.dialects.base import Dialect
@@ -242,7 +242,7 @@ def segment_number(selection: Selection) -> tuple[str, range]:
     return f"CASE{cases} ELSE -1 END", range(len(conditions))
 
 
-def only_segment(database: Database, name: str, model: Model, segment: str) -> Model | None:
+def only_segment(database: Database, name: str, model: ModelConfig, segment: str) -> ModelConfig | None:
     """Returns the model as it would be if its table held one segment's rows alone, or None if there are none."""
     assert model.split_by is not None
     table = Table(database, f"models.{name}.predictions", model.predictions)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol
 
-from exporter.config.model import Model
+from exporter.config.model import ModelConfig
 from exporter.core.counts import (
     ABSENT_NEGATIVE,
     NEGATIVE,
@@ -42,7 +42,7 @@ class _HasCells(Protocol):
     def cells(self) -> Collection[Cell]: ...
 
 
-def with_too_many_values(schema: SourceSchema, by_aggregation: Mapping[CountsKey, _HasCells]) -> set[Aggregation]:
+def aggregations_over_limit(schema: SourceSchema, by_aggregation: Mapping[CountsKey, _HasCells]) -> set[Aggregation]:
     """Returns the aggregations that have too many values over all the counts, although no one statement met that many.
 
     Too many segments, or too many series for a gauge, are an error.
@@ -98,7 +98,7 @@ def too_many_segments(schema: SourceSchema) -> ConfigError:
     )
 
 
-def describe_too_many_values(model_name: str, model: Model, too_many_values: frozenset[Aggregation]) -> list[str]:
+def describe_too_many_values(model_name: str, model: ModelConfig, too_many_values: frozenset[Aggregation]) -> list[str]:
     """Returns one message for each column with too many values. None of the values is named."""
     key = f"models.{model_name}"
     messages = []
@@ -142,7 +142,7 @@ class _ValueList(NamedTuple):
     written: object  # the list as the config has it; nothing if it is left to the default
 
 
-def verify_lists(schema: SourceSchema, by_aggregation: CountsByAggregation, start: int, stop: int) -> None:
+def verify_values_and_rates(schema: SourceSchema, by_aggregation: CountsByAggregation, start: int, stop: int) -> None:
     """Refuses a list of values that matches nothing while unlisted values occur, and sample rates that cannot be right.
 
     The counts are those of the predictions from `start` up to `stop`.

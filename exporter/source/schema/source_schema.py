@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from exporter.config.columns import Outcomes
-from exporter.config.model import Model
+from exporter.config.model import ModelConfig
 from exporter.config.types import Sql
 from exporter.core.counts import ABSENT_NEGATIVE, ABSENT_POSITIVE, NEGATIVE, POSITIVE, UNKNOWN, AggregationKind
 from exporter.core.errors import ConfigError
@@ -34,7 +34,7 @@ class SourceSchema:
     Making one reads only names, types, and aggregates of small samples.
     """
 
-    def __init__(self, database: Database, name: str, model: Model) -> None:
+    def __init__(self, database: Database, name: str, model: ModelConfig) -> None:
         self.model = model
         self.key = f"models.{name}"
         self.dialect = database.dialect
@@ -69,7 +69,7 @@ class SourceSchema:
             self._resolve_outcomes(model.outcomes)
 
     @property
-    def settled(self) -> bool:
+    def fully_resolved(self) -> bool:
         """Whether all is known. It is not while an empty table hides the form of its times, or the type of its ids."""
         wants_inserted_at = self.model.outcomes is not None and self.model.outcomes.inserted_at is not None
         if wants_inserted_at and self.inserted_at is None:
@@ -96,7 +96,7 @@ class SourceSchema:
 
     def label_lists(self, outcomes: Outcomes) -> tuple[frozenset[str], frozenset[str]]:
         """Returns the labels of the positive class, and those of the negative class."""
-        favorable, unfavorable = outcomes.lists
+        favorable, unfavorable = outcomes.value_lists
         return (favorable, unfavorable) if self.favorable_code == POSITIVE else (unfavorable, favorable)
 
     def spelled_columns(self) -> list[tuple[Table, CodedSpellings]]:
@@ -148,7 +148,7 @@ class SourceSchema:
             column = self._column("prediction", written.prediction)
             if self.model.task == "regression":
                 self.score = column
-            return self._coded(self.predictions, column, *written.lists)
+            return self._coded(self.predictions, column, *written.value_lists)
         assert self.score is not None
         assert written.threshold is not None
         if isinstance(written.threshold, float):
@@ -160,7 +160,7 @@ class SourceSchema:
         written = self.model.predictions
         if written.decision is None:
             return None
-        positive, negative = written.lists
+        positive, negative = written.value_lists
         if (positive | negative).isdisjoint({"0", "1"}):
             positive, negative = positive | {"1"}, negative | {"0"}
         return self._coded(self.predictions, self._column("decision", written.decision), positive, negative)
@@ -190,7 +190,7 @@ class SourceSchema:
         """Returns the prediction code of a class that `sample_rate` names."""
         if isinstance(self.prediction, CodedClasses):
             return self.prediction.code(name) or 0
-        positive, negative = self.model.predictions.lists
+        positive, negative = self.model.predictions.value_lists
         codes = {"positive": POSITIVE, "negative": NEGATIVE}
         codes |= dict.fromkeys(positive, POSITIVE) | dict.fromkeys(negative, NEGATIVE)
         if normalise_answer(name) not in codes:
