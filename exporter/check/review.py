@@ -58,7 +58,7 @@ def check_model(
     if times.newest < now - model.longest_window.seconds:
         yield warning(
             f"{time.column.key}: the newest prediction is older than the longest window, {model.longest_window.name}, "
-            @@f'"run" has nothing to export; report on them with "audit --since {first_day}"'
+            f'so "run" has nothing to export; report on them with "audit --since {first_day}"'
         )
         yield fact(f"What follows is as of {last_day}.")
         as_of = int(times.newest)
