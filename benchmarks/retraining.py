@@ -29,7 +29,7 @@ from exporter.config.load import parse_config
 from exporter.config.resolve import resolve_models
 from exporter.retrain import weights
 from exporter.retrain.trainer.learner import Learner, default_preprocessing, feature_frame
-from exporter.retrain.trainer.tuning import Tuner
+from exporter.retrain.trainer.weight_search import Tuner
 from exporter.source.training_rows import RowGroups, TrainingRows
 
 NUMBERS = ["age", "education_years", "capital_gain", "capital_loss", "hours_per_week"]

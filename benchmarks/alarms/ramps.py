@@ -7,7 +7,7 @@ from benchmarks.alarms.false_alarms import HOURS, seasons
 from benchmarks.alarms.report import Section, runs, share
 from benchmarks.alarms.world import MONTH, Traffic, assessed, configured, counts_of, draw, favorable_rates, yes_no
 from exporter.alarms.history import History
-from exporter.alarms.trends import widening_under
+from exporter.alarms.trends import widening_towards_limit
 from exporter.core.counts import Counts
 from exporter.metrics.spec import closed_windows
 
@@ -22,7 +22,7 @@ def first_warning(counts: Counts, days: range = DAYS) -> int | None:
     for day in days:
         closed = MONTH + 24 * day
         windows = closed_windows(MODEL.spec, counts.width, closed, closed * counts.width)
-        if any(widening_under(History(verdict.table.attribute_counts, windows), verdict).values()):
+        if any(widening_towards_limit(History(verdict.table.attribute_counts, windows), verdict).values()):
             return day
     return None
 

@@ -16,7 +16,7 @@ from exporter.alarms.episodes import Alarms, AlarmSubject, Episode, EpisodeTrack
 from exporter.alarms.feedback import VersionResult, feedback_signals, version_results
 from exporter.alarms.history import History, TrendCache, span_of
 from exporter.alarms.rules import Rule, Verdict, judge
-from exporter.alarms.trends import widening_under
+from exporter.alarms.trends import widening_towards_limit
 from exporter.core.counts import BucketCounts, Counts
 from exporter.metrics.attribute_counts import counts_by_attribute
 from exporter.metrics.catalogue import CATALOGUE
@@ -183,7 +183,7 @@ def _scan(
         signals += feedback_signals(history, table)
         _follow_scans(tracker, history, evaluation.rules)
         for verdict in verdicts[table.scope]:
-            widens = widening_under(history, verdict)
+            widens = widening_towards_limit(history, verdict)
             widening += [(subject, widens[group]) for group, subject in judged_subjects(verdict) if group in widens]
     return Alarms(widening=tuple(widening), signals=tuple(signals))
 

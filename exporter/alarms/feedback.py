@@ -17,7 +17,7 @@ from exporter.metrics import confusion, formulas
 from exporter.metrics.attribute_counts import AttributeCounts, CountsView, over_windows
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.confusion import ConfusionCounts
-from exporter.metrics.guards import Guards
+from exporter.metrics.data_quality_guards import Guards
 from exporter.metrics.intervals import z_score
 from exporter.metrics.measure import MetricTable
 from exporter.metrics.metric_kinds import Comparison, Statistic

@@ -10,7 +10,7 @@ from exporter.alarms.series import Series
 from exporter.core.counts import AggregationKind, Bools, BucketCounts, Floats, Ints, Measure
 from exporter.metrics.attribute_counts import AttributeCounts, CountsView
 from exporter.metrics.confusion import STATES, ConfusionCounts
-from exporter.metrics.guards import Guards
+from exporter.metrics.data_quality_guards import Guards
 from exporter.metrics.intervals import Mean, Rate, TransformedEstimate
 from exporter.metrics.metric_kinds import Formula, GroupMetric
 from exporter.metrics.spec import Window

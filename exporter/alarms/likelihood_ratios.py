@@ -14,7 +14,7 @@ import numpy as np
 
 from exporter.alarms.rules import Rule
 from exporter.core.counts import Bools, Floats, Ints
-from exporter.metrics.guards import Guards
+from exporter.metrics.data_quality_guards import Guards
 from exporter.metrics.intervals import (
     Estimate,
     EstimatePairs,

@@ -1,6 +1,7 @@
 """Tests of whether a number has been moving one way over the last periods.
 
 Each test fits a ramp to the residuals of a series, for three possible onsets, and tests its slope against Student's t.
+A period is a thirtieth of the longest window, which by default is a day.
 """
 
 from collections.abc import Mapping
@@ -17,7 +18,9 @@ from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.intervals import student_quantile
 from exporter.metrics.metric_kinds import Comparison, ComparisonForm, Formula, GroupMetric
 
-TREND_TAIL = 0.05 / 50  # the chance of a false trend at one look; calibrated on 30 looks at the three onsets
+# The chance of a false trend in one test. A month has 30 tests at each of three onsets, but they overlap, so the
+# divisor is less than 90. It was calibrated by simulation.
+TREND_TAIL = 0.05 / 50
 _ONSETS = (7, 14, 28)  # how many periods ago a trend may have begun
 _MIN_PERIODS = 7
 # With enough traffic any ripple is significant, so a gap must also widen by this share of the way to its limit.
@@ -43,7 +46,7 @@ def falling(history: History, formula: Formula, metric: GroupMetric, groups: Int
     return history.cached_trend((formula, min_loss), metric, groups.tobytes(), test)
 
 
-def widening_under(history: History, verdict: Verdict) -> TrendResults:
+def widening_towards_limit(history: History, verdict: Verdict) -> TrendResults:
     """Returns whether each group is moving towards a limit of the rule. Only a comparison has a gap to widen."""
     metric = CATALOGUE[verdict.rule.metric]
     if not isinstance(metric, Comparison):

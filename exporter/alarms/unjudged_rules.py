@@ -34,7 +34,7 @@ class UnjudgedRule:
 def withheld_groups(verdict: Verdict) -> Iterator[tuple[str, Reason]]:
     """Returns the groups with rows that a rule should have judged and could not, each with the reason."""
     for group, judged, why in zip(verdict.table.groups, verdict.judged, verdict.why.tolist(), strict=True):
-        if not judged and why >= Reason.SMALL_GROUP and why != Reason.NOT_COMPARED:
+        if not judged and Reason(why).withholds and why != Reason.NOT_COMPARED:
             yield group, Reason(why)
 
 

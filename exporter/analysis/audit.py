@@ -12,7 +12,13 @@ from exporter.alarms.episodes import Episode
 from exporter.alarms.evaluation import Evaluation, assess, find_breaches
 from exporter.alarms.rules import Finding, findings
 from exporter.alarms.unjudged_rules import UnjudgedRule, unjudged_rules
-from exporter.analysis.figures import AttributeFigures, GroupFigures, ScoringRates, attribute_figures, group_figures
+from exporter.analysis.group_figures import (
+    AttributeFigures,
+    GroupFigures,
+    ScoringRates,
+    attribute_figures,
+    group_figures,
+)
 from exporter.config.model import aggregations_of, measures_of
 from exporter.config.resolve import ResolvedModel
 from exporter.core.counts import Aggregation, AggregationKind, Counts, Measure
@@ -192,12 +198,12 @@ def _open_reader(resolved: ResolvedModel, database: Database, segment: str | Non
     """Returns a reader of all the model's rows, or of one segment's."""
     if segment is None:
         # Every segment has counts for every bucket, which are too many to fetch in one statement.
-        return Reader(database, resolved.name, resolved.model, cautious=bool(resolved.model.split_by))
+        return Reader(database, resolved.name, resolved.model, start_small=bool(resolved.model.split_by))
     segment = normalise(segment)
     narrowed = only_segment(database, resolved.name, resolved.model, segment)
     if narrowed is None:
         raise NoSuchSegmentError(f'--segment: there are no rows of "{segment}"')
-    return Reader(database, resolved.name, narrowed, cautious=False)
+    return Reader(database, resolved.name, narrowed, start_small=False)
 
 
 def _time_ranges(resolved: ResolvedModel, width: int, period: Period, now: float) -> tuple[_TimeRange, _TimeRange]:

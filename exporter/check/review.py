@@ -33,7 +33,7 @@ def check_model(
     model = resolved.model
     with database.session():
         yield fact(f"Connected to {database.safe_url}.")
-    reader = Reader(database, resolved.name, model, cautious=False)
+    reader = Reader(database, resolved.name, model, start_small=False)
     schema = reader.schema
     table, time = schema.predictions, schema.time
     yield from _describe_schema(schema)

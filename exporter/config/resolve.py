@@ -17,18 +17,15 @@ from exporter.core.errors import ConfigError, suggest
 from exporter.core.values import intersect
 from exporter.gate.performance import is_gated
 from exporter.metrics.catalogue import CATALOGUE
-from exporter.metrics.guards import RowsRead
+from exporter.metrics.data_quality_guards import RowsRead
 from exporter.metrics.metric_kinds import Comparison, Count, GroupMetric, Metric
 from exporter.metrics.spec import AttributeSpec, ModelSpec, Requirement
 
-# The metrics that the built-in trainer can tune weights for. The value is true where the rate to even out is that
-# among people whose outcome was favorable, and false where it is that among everyone.
-TUNABLE_METRICS = {
-    "disparate_impact": False,
-    "unfavorable_rate_ratio": False,
-    "demographic_parity_gap": False,
-    "equal_opportunity_gap": True,
-}
+# The metrics that the built-in trainer can tune weights for. The first kind compares a rate among everyone, and the
+# second a rate among the people whose outcome was favorable.
+_TUNABLE_AMONG_EVERYONE = ("disparate_impact", "unfavorable_rate_ratio", "demographic_parity_gap")
+TUNABLE_AMONG_FAVORABLE_LABEL = ("equal_opportunity_gap",)
+_TUNABLE = (*_TUNABLE_AMONG_EVERYONE, *TUNABLE_AMONG_FAVORABLE_LABEL)
 _USE_HANDOFF = "use command or webhook"
 
 
@@ -273,9 +270,9 @@ def _check_trainer(key: str, model: ModelConfig, retrain: Retrain) -> None:
 def _check_target(key: str, rule: Rule, *, tuned: bool) -> None:
     """Refuses a target that the built-in trainer cannot tune weights for, or that the gate cannot judge."""
     metric = CATALOGUE[rule.metric]
-    if tuned and rule.metric not in TUNABLE_METRICS:
+    if tuned and rule.metric not in _TUNABLE:
         raise ConfigError(
-            f"{key}: weights cannot be tuned for {rule.metric}; name a rule on one of {', '.join(TUNABLE_METRICS)}, "
+            f"{key}: weights cannot be tuned for {rule.metric}; name a rule on one of {', '.join(_TUNABLE)}, "
             f"write weights: balanced, or {_USE_HANDOFF}"
         )
     if not is_gated(rule) or not isinstance(metric, Comparison):

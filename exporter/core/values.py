@@ -15,14 +15,14 @@ _NO_WORDS = ("false", "f", "no", "n")
 # "NA" may mean "not available", North America or Native American. So it is compared, but is not the default reference.
 AMBIGUOUS_GROUP = "na"
 
-_WITHHELD = "answered|applicable|asked|available|collected|declared|disclosed|given|known|provided|recorded|reported"
+_AFTER_NOT = "answered|applicable|asked|available|collected|declared|disclosed|given|known|provided|recorded|reported"
 # This is matched against a value's words joined by single spaces, so "n/a" is "n a" and "don't" is "don t".
 _NON_ANSWER = re.compile(
     "|".join(
         (
             r"n a|nan|nat|null|nil|blank|empty|undefined|unk|xna|missing( data| value)?|free form text only",
             r"(\w+ ){0,2}(unknown|unspecified|undisclosed|unreported|unanswered|unavailable|unstated|undeclared)",
-            rf"(\w+ ){{0,2}}not ({_WITHHELD}|specified|stated)( by .*)?",
+            rf"(\w+ ){{0,2}}not ({_AFTER_NOT}|specified|stated)( by .*)?",
             r"(\w+ ){0,2}unable to (answer|collect|determine|obtain|provide|respond)",
             r"no (answer|data|information|response)( given| provided)?|(i )?(do not|don ?t) know",
             r"(\w+ ){0,2}(declined?|refused|withheld|opt(ed)? out)",

@@ -1,6 +1,6 @@
 """Starts the daemon's retraining jobs and publishes their gauges.
 
-The rules on when a job may start, which make sure that retraining comes to rest, are the pure functions at the end.
+The pure functions at the end say when a job may start. They make sure that jobs cannot repeat for ever.
 """
 
 import logging
@@ -86,7 +86,7 @@ class JobScheduler:
     def request(self, name: str, firing_since: float | None) -> Job | str:
         """Starts a job for a POST and returns it, or returns the reason why none starts.
 
-        `firing_since` is given if an alert asks for the job. An alert is held to every rule that a breach is.
+        `firing_since` is given if an alert asks for the job. It meets the same cooldown and limits as a breach.
         """
         if name not in self._models:
             raise NoRetrainingError

@@ -54,7 +54,7 @@ class Monitor:
         self._publisher = publisher
         self._clock = clock
         self._on_schedule = bool(resolved.model.schedule)
-        self._reader = Reader(database, resolved.name, resolved.model, cautious=not self._on_schedule)
+        self._reader = Reader(database, resolved.name, resolved.model, start_small=not self._on_schedule)
         self._refresher = Refresher(self._reader, interval)
         self._state_store = StateStore(state, resolved.name, resolved.model, database.safe_url) if state else None
         self._publishing = threading.RLock()

@@ -34,8 +34,8 @@ from math import inf
 
 from exporter.core.counts import AggregationKind
 from exporter.metrics import confusion, distributions, formulas
+from exporter.metrics.data_quality_guards import RowsRead
 from exporter.metrics.distributions import DistributionMetric
-from exporter.metrics.guards import RowsRead
 from exporter.metrics.metric_kinds import Comparison, ComparisonForm, Count, Metric, Statistic
 from exporter.metrics.spec import Requirement
 

@@ -29,8 +29,8 @@ from exporter.core.values import RARE
 from exporter.metrics.attribute_counts import AttributeCounts, CountsView, SpanSummer, counts_by_attribute, over_windows
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.confusion import ConfusionCounts
+from exporter.metrics.data_quality_guards import Guards
 from exporter.metrics.distributions import DistributionMetric, contingency_tables
-from exporter.metrics.guards import Guards
 from exporter.metrics.intervals import Bounds
 from exporter.metrics.metric_kinds import GroupMetric, Metric
 from exporter.metrics.results import MetricResult, Reason

@@ -10,7 +10,7 @@ import numpy as np
 
 from exporter.core.counts import AggregationKind, Bools, Floats, Ints
 from exporter.metrics.attribute_counts import AttributeCounts, CountsView
-from exporter.metrics.guards import Guards, RowsRead
+from exporter.metrics.data_quality_guards import Guards, RowsRead
 from exporter.metrics.intervals import Bounds, Estimate, Gap, PairwiseComparison, Ratio, z_score, z_scores
 from exporter.metrics.results import TAIL, MetricResult, Reason, Reasons, add_reason
 from exporter.metrics.spec import Requirement

@@ -38,6 +38,11 @@ class Reason(IntEnum):
     def label(self) -> str:
         return self.name.lower()
 
+    @property
+    def withholds(self) -> bool:
+        """Returns whether a number is left out for this reason, as opposed to being given or never having applied."""
+        return self not in (Reason.NONE, Reason.NOT_PRESENT)
+
 
 EXPLANATIONS = {
     Reason.SMALL_GROUP: "Fewer rows than min_group_size stand behind the number.",

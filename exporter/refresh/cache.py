@@ -29,7 +29,8 @@ class CountCache:
     first: int = 0
     recounted_at: Floats = field(default_factory=lambda: np.empty(0))  # when it was last recounted
     moved: Floats = field(default_factory=lambda: np.empty(0))  # predictions moved since then
-    has_future_outcome: Bools = field(default_factory=lambda: np.empty(0, dtype=bool))  # by its `inserted_at`
+    # Whether it counted an outcome whose `inserted_at` was still in the future, and so might be counted again.
+    has_future_outcome: Bools = field(default_factory=lambda: np.empty(0, dtype=bool))
     watermark: int | None = None  # the counts hold the outcomes inserted before it; None for all outcomes
     inserted_at_rewritten: bool = False  # `inserted_at` was seen to change, so it cannot find new outcomes
     newest: float | None = None  # the latest prediction
@@ -112,8 +113,8 @@ def must_recount(cache: CountCache, timing: RefreshTiming, now: float) -> Bools:
     end = (cache.buckets + 1.0) * timing.width
     unsettled = cache.recounted_at < end + timing.settling
     # Alarms read a bucket from when it closes, and outcome metrics from when it matures.
-    closing = _passed_since_check(cache, end + timing.settling + timing.complete_after, now)
-    maturing = _passed_since_check(cache, end + timing.matures_after, now)
+    closing = _passed_since_recount(cache, end + timing.settling + timing.complete_after, now)
+    maturing = _passed_since_recount(cache, end + timing.matures_after, now)
     never_recounted = cache.recounted_at == NEVER
     clock_went_back = cache.recounted_at > now
     overdue = now - cache.recounted_at > 2 * timing.recount_every
@@ -121,7 +122,7 @@ def must_recount(cache: CountCache, timing: RefreshTiming, now: float) -> Bools:
     return wanted
 
 
-def _passed_since_check(cache: CountCache, moment: Floats, now: float) -> Bools:
+def _passed_since_recount(cache: CountCache, moment: Floats, now: float) -> Bools:
     """Returns which buckets have reached their `moment` since they were last recounted."""
     return (cache.recounted_at < moment) & (moment <= now)
 
@@ -129,7 +130,7 @@ def _passed_since_check(cache: CountCache, moment: Floats, now: float) -> Bools:
 def moved_too_much(cache: CountCache, timing: RefreshTiming, rows: Floats, now: float) -> Bools:
     """Returns the matured buckets in which too large a share of the `rows` has been moved since the last recount.
 
-    A move is right only if `inserted_at` is honest, so few moves may stand unchecked where metrics read them.
+    A move is right only if `inserted_at` is honest, so only a few may go unchecked in buckets that metrics read.
     """
     matured = (cache.buckets + 1) * timing.width + timing.matures_after <= now
     return matured & (cache.moved > _MAX_MOVED * rows)

@@ -48,7 +48,7 @@ class Refresher:
         self._small = small
         self._buckets_per_slot = 1  # in the sweep
         self._catch_ups: deque[tuple[float, float]] = deque(maxlen=_CATCH_UPS)  # when, and for how many seconds
-        self._warm = False  # a first load is in cautious slices, so it overstates the time of a whole recount
+        self._warm = False  # a first load is in small slices, so it overstates the time of a whole recount
 
     def timing(self, cache: CountCache) -> RefreshTiming:
         """Returns the timing of this cache's refreshes. The sweep is slower by default if new outcomes are moved."""

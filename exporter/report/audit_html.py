@@ -9,7 +9,7 @@ from typing import NamedTuple
 from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.rules import Finding, Rule
 from exporter.analysis.audit import Audit
-from exporter.analysis.figures import AttributeFigures, Figure, GroupFigures
+from exporter.analysis.group_figures import AttributeFigures, Figure, GroupFigures
 from exporter.core.values import MISSING
 from exporter.metrics.catalogue import CATALOGUE, SECTIONS
 from exporter.metrics.results import Reason

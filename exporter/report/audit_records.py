@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from exporter.alarms.episodes import Episode
 from exporter.alarms.rules import Finding
 from exporter.analysis.audit import Audit
-from exporter.analysis.figures import AttributeFigures, Figure, GroupFigures, finite
+from exporter.analysis.group_figures import AttributeFigures, Figure, GroupFigures, finite
 from exporter.core.durations import format_instant
 from exporter.core.values import MISSING
 from exporter.metrics.catalogue import CATALOGUE

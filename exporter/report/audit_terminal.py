@@ -10,7 +10,7 @@ from rich.text import Text
 from exporter.alarms.episodes import Episode
 from exporter.alarms.rules import Finding
 from exporter.analysis.audit import Audit
-from exporter.analysis.figures import GroupFigures
+from exporter.analysis.group_figures import GroupFigures
 from exporter.core.durations import format_instant
 from exporter.core.values import MISSING, printable
 from exporter.metrics.catalogue import CATALOGUE

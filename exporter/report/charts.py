@@ -20,7 +20,7 @@ from exporter.core.counts import BucketCounts, Floats
 from exporter.core.durations import DAY, HOUR, MINUTE
 from exporter.metrics.attribute_counts import CountsView
 from exporter.metrics.catalogue import CATALOGUE
-from exporter.metrics.guards import Guards
+from exporter.metrics.data_quality_guards import Guards
 from exporter.metrics.metric_kinds import GroupMetric
 from exporter.metrics.spec import closed_windows
 from exporter.report.status import RuleStatus, Status

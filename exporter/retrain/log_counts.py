@@ -67,7 +67,7 @@ def known_class(code: str | int) -> str | int | None:
 def count_log(request: JobRequest) -> LogCounts:
     """Returns the counts of the matured predictions in `history`."""
     config, name, model = request.config, request.resolved.name, request.resolved.model
-    reader = Reader(open_source(config, config.source_of(name)), name, model, cautious=False)
+    reader = Reader(open_source(config, config.source_of(name)), name, model, start_small=False)
     stop = int(request.job.created) + 1 - max(model.matures_after, model.predictions.complete_after)
     span = stop - (request.retrain.history or model.longest_window.seconds), stop
     log_counts = count_log_between(reader, span)

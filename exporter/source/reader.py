@@ -32,15 +32,15 @@ _MAX_RETRIES = 3  # how often one statement is run again after learning new spel
 class Reader:
     """A reader counts the predictions of one model. Between counts it remembers their schema and the source's speed."""
 
-    def __init__(self, database: Database, name: str, model: ModelConfig, *, cautious: bool = True) -> None:
-        """A `cautious` reader starts with a small slice. Otherwise its first statement tries the whole range."""
+    def __init__(self, database: Database, name: str, model: ModelConfig, *, start_small: bool = True) -> None:
+        """With `start_small`, the first statement counts a small slice. Otherwise it tries the whole range."""
         self.database = database
         self.name = name
         self.model = model
         self._schema: SourceSchema | None = None
         self._query_runner = QueryRunner()
         self._last_statement: CountingStatement | None = None
-        self._slice_length: float | None = None if cautious else float("inf")  # in seconds of predictions
+        self._slice_length: float | None = None if start_small else float("inf")  # in seconds of predictions
 
     @property
     def schema(self) -> SourceSchema:

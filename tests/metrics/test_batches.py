@@ -7,7 +7,7 @@ import pytest
 from benchmarks.alarms.rows import counted
 from benchmarks.alarms.world import OUTCOMES, configured, reporting_all
 from exporter.metrics.attribute_counts import CountsView, over_windows
-from exporter.metrics.guards import Guards
+from exporter.metrics.data_quality_guards import Guards
 from exporter.metrics.measure import measure, metrics_of
 from exporter.metrics.spec import Window
 

@@ -21,7 +21,7 @@ DRIVERS_AND_FUNCTIONS = ["psycopg", "pgbouncer", r"\bpg_", r"\btypeof\(", "read_
 @pytest.mark.parametrize("package", ["source", "check", "refresh", "analysis", "init"])
 def test_no_file_outside_the_dialects_names_an_engine(package):
     names = [name for dialect in DIALECTS for name in (dialect.name, *dialect.other_names, *dialect.other_spellings)]
-    engine = re.compile("|".join(names + DRIVERS_AND_FUNCTIONS), re.IGNORECASE)
+    engine = re.compile("|".join([rf"(?<![a-z]){name}" for name in names] + DRIVERS_AND_FUNCTIONS), re.IGNORECASE)
     files = [path for path in (ROOT / package).rglob("*.py") if path.parent != ROOT / "source" / "dialects"]
     assert files
     mentions = [

@@ -32,7 +32,7 @@ def index(store):
 def counter(store, model):
     """Returns a function that counts the last so many seconds in one slice."""
     resolved, database = store.open(model)
-    reader = Reader(database, "m", resolved.model, cautious=False)
+    reader = Reader(database, "m", resolved.model, start_small=False)
     assert reader.schema.time
     return lambda seconds, **options: reader.count(
         aggregations_of(resolved.model), STOP - seconds, STOP, HOUR, **options

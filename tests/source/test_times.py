@@ -63,7 +63,7 @@ def forms(engine):
 
 def buckets(store, column, zone="UTC", start=START, stop=STOP, width=HOUR):
     resolved, database = store.open({"outcomes": None, "predictions": {"id": None, "time": column, "timezone": zone}})
-    counted = Reader(database, "m", resolved.model, cautious=False).count([TOTAL], start, stop, width)
+    counted = Reader(database, "m", resolved.model, start_small=False).count([TOTAL], start, stop, width)
     rows = rows_by_bucket(counted.by_aggregation, start // width, stop // width)
     return {start // width + index: number for index, number in enumerate(rows.tolist()) if number}
 

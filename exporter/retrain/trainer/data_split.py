@@ -32,7 +32,9 @@ class DataSplit:
     """
 
     training: TrainingRows
-    validation: TrainingRows  # for the weights and the threshold: recent rows, or labelled if the target needs that
+    # These choose the weights and the threshold. They are the newest rows, or the newest labelled ones if the rule to
+    # be mended needs outcomes.
+    validation: TrainingRows
     holdout: TrainingRows  # labelled, for accuracy and the rules on outcomes
     recent_holdout: TrainingRows  # labelled or not, for the rules on predictions alone
     available: int  # labelled rows in the log, before any sampling
@@ -53,7 +55,7 @@ def fetch_split(request: JobRequest, log_counts: LogCounts) -> DataSplit:
     """Returns the job's rows in their parts, or raises a JobError that says why they will not do.
 
     The oldest three fifths of the labelled rows are for training, unless `data` names a separate training set. Of the
-    later rows, those that show the live model as it is now are halved into validation rows and holdouts.
+    later rows, those since the live model last changed its behaviour are halved into validation rows and holdouts.
     """
     retrain, resolved = request.retrain, request.resolved
     targeted = [name for rule in resolved.targets for name in rule.attributes]
@@ -83,12 +85,12 @@ def fetch_split(request: JobRequest, log_counts: LogCounts) -> DataSplit:
     if resolved.spec.representative:
         finest = max(targeted, key=lambda name: len(rows.groups[name].names))
         weighted = _weighted_for_missing_outcomes(rows, log_counts, finest)
-    current = labelled & ~early & (rows.time >= _labelled_since(request, weighted))
+    newest_labelled = labelled & ~early & (rows.time >= _labelled_since(request, weighted))
     training = (
         training_set_rows(log_counts.reader, retrain, needed) if retrain.data else weighted.take(labelled & early)
     )
-    validation = weighted.take(current & ~held_out)
-    holdout = weighted.take(current & held_out)
+    validation = weighted.take(newest_labelled & ~held_out)
+    holdout = weighted.take(newest_labelled & held_out)
 
     for name, part in (("training", training), ("validation", validation), ("holdout", holdout)):
         _check_classes(name, part)

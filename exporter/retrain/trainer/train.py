@@ -14,7 +14,7 @@ from exporter.retrain.request import JobError, JobRequest, JobResult
 from exporter.retrain.trainer import artifacts
 from exporter.retrain.trainer.data_split import DataSplit, as_sample, fetch_split
 from exporter.retrain.trainer.learner import Fit, Learner, make_estimator, predict
-from exporter.retrain.trainer.tuning import Tuner
+from exporter.retrain.trainer.weight_search import Tuner
 from exporter.source.training_rows import TrainingRows
 from exporter.state.jobs import JobStatus
 

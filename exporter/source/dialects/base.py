@@ -73,12 +73,15 @@ class Dialect:
     - set `name`, and be listed in `DIALECTS`;
     - enforce `self.timeout`, and read-only access where the engine has it, in `engine_options`, `transaction` or
       `execute`, and recognise the timeout's error in `timed_out`;
-    - write `epoch` and set `has_epoch`, without which times that are stored as text are refused.
+    - write `epoch` and set `has_epoch`, without which times that are stored as text are refused;
+    - set `stored_in_file` if its URL holds a path, so that a relative one starts at the config's folder and a missing
+      file is not created.
 
     It may override anything else, and should where the engine departs from the default. The usual ones are `extra`,
-    `type_of`, `limit`, `parse_number`, `matches` and the names of the types. The flags under "What the engine can do"
-    are safe when left off, and setting one buys speed, consistency or advice. To test a dialect, add its engine to
-    `ENGINES` in tests/stores.py, and a fixture for its server to tests/conftest.py.
+    `type_of`, `limit`, `parse_number`, `matches`, `parse_time`, `parse_fraction` and the names of the types. The
+    default methods for times that are stored as text need `POSITION`, `CAST(... AS DATE)` and regular expressions. The
+    flags under "What the engine can do" are safe when left off, and setting one buys speed, consistency or advice.
+    CONTRIBUTING.md says how to test a dialect.
 
     The methods from "Names and literals" on take SQL expressions as text, and return SQL. A `connection` is the
     driver's own DB-API connection.

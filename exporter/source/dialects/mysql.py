@@ -56,7 +56,7 @@ class MySQL(Dialect):
         password = url.password or url.normalized_query.get("password", ("",))[0]
         connect_args = {
             "connect_timeout": CONNECT_TIMEOUT,
-            "read_timeout": self.timeout + 30,  # only notices a dead server, which ends a slow statement if it is alive
+            "read_timeout": self.timeout + 30,  # detects a dead server; a live one enforces the timeout itself
             "charset": "utf8mb4",
             "password": password.encode(),  # PyMySQL would send text as Latin-1, which is not how the server has it
         }

@@ -32,7 +32,7 @@ class RowsRead(Enum):
     COUNT = auto()  # how many predictions there are
     OUTCOME_COUNT = auto()  # how many have an outcome
     PREDICTIONS = auto()  # the predictions, without their outcomes
-    OUTCOMES = auto()  # the outcomes of both predictions
+    OUTCOMES = auto()  # the outcomes of positive and of negative predictions
     OUTCOMES_OF_POSITIVE = auto()  # the outcomes of positive predictions only
     OUTCOMES_OF_NEGATIVE = auto()  # the outcomes of negative predictions only
 
@@ -141,7 +141,7 @@ class Guards:
         return self._for_both_predictions(why) if reads is RowsRead.OUTCOMES else why
 
     def _for_both_predictions(self, why: Reasons) -> Reasons:
-        """Returns `why`, with the further reasons for a metric that needs the outcomes of both predictions."""
+        """Returns `why`, with the further reasons for a metric that needs the outcomes of both predicted classes."""
         spec = self.view.spec
         known, rows = self._coverage
         why = add_reason(why, self.selective_outcomes, Reason.SELECTIVE_OUTCOMES)

@@ -77,7 +77,8 @@ class AttributeFigures:
 
     scope: Scope
     groups: tuple[GroupFigures, ...]
-    possible_metrics: tuple[str, ...]  # Those that it has, or would have if the model had outcomes. A class lists none.
+    # Those that it has, or would have if the model had outcomes. It is empty for one class of a multiclass model.
+    possible_metrics: tuple[str, ...]
     unknown: int | None  # The predictions whose group is (missing), which Local Law 144 asks for.
 
 
@@ -114,7 +115,7 @@ def _figures(name: str, result: MetricResult, groups: Sequence[str]) -> list[Fig
     figures = []
     for index, (computed, code) in enumerate(zip(result.computed[0].tolist(), result.why[0].tolist(), strict=True)):
         why = Reason(code)
-        withheld = why if why >= Reason.SMALL_GROUP else Reason.NONE
+        withheld = why if why.withholds else Reason.NONE
         is_shown = why is Reason.NONE or (why is Reason.SMALL_GROUP and isinstance(metric, Statistic))
         value = finite(computed) if is_shown else None
         if isinstance(metric, Count):

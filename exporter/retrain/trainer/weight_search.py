@@ -1,7 +1,11 @@
 """Searches for the mildest weights under which the validation rows meet the target with a margin.
 
-Each group has a tilt. A row weighs exp(tilt) if its outcome was favorable, and exp(−tilt) if not. A trial's slack is
-its margin less the margin that is aimed at, so a trial is good enough when its least slack is not negative.
+The target is the rule to be mended. Each group has a tilt, and a row weighs exp(tilt) if its outcome was favorable. Any
+other row weighs exp(−tilt), or 1 where the target reads only favorable outcomes.
+
+A margin is how far a group is within the limit, as a share of the way from the limit to parity. For a limit of 0.8, a
+ratio of 0.85 is a margin of 0.25. A trial's slack is its margin less the margin that is aimed at, so a trial is good
+enough when its least slack is not negative.
 """
 
 from collections.abc import Sequence
@@ -11,7 +15,7 @@ from itertools import compress
 import numpy as np
 
 from exporter.alarms.rules import Rule, Verdict
-from exporter.config.resolve import TUNABLE_METRICS
+from exporter.config.resolve import TUNABLE_AMONG_FAVORABLE_LABEL
 from exporter.core.counts import Floats
 from exporter.gate.performance import BreachedGroups, in_breach, verdicts_on
 from exporter.metrics.catalogue import CATALOGUE
@@ -23,7 +27,6 @@ from exporter.retrain.trainer.learner import Fit, Learner
 MAX_STEPS = 10  # fits in search of weights that are strong enough
 MAX_REFINEMENTS = 5  # fits in search of milder ones after that
 MAX_TILT = 3
-# Margins are shares of the way from the limit to parity: 0.25 is 0.85 for a limit of 0.8.
 MIN_MARGIN, MAX_MARGIN = 0.25, 0.5
 _NEAR = 0.15  # a margin this much wider than the aim is not worth another fit
 
@@ -61,8 +64,7 @@ class Tuner:
         self._breached_groups = breached_groups
         self._margin = margin
         self._favorable = int(spec.positive_is_favorable)
-        # Whether the target reads only the rows that have a favorable label.
-        self._among_favorable_label = TUNABLE_METRICS[targets[0].metric]
+        self._among_favorable_label = targets[0].metric in TUNABLE_AMONG_FAVORABLE_LABEL
         self.fits = 0
 
     def tune(self) -> Trial:
@@ -98,7 +100,8 @@ class Tuner:
             return squared_length / (squared_length - agreement)
         gained = trial.least_slack - last.least_slack
         if gained > 0:
-            # What this step gained shows how far is left to go.
+            # What this step gained shows how far is left to go. The next one aims a fifth further, since gains
+            # shrink, and its size is kept near the last one's, since one gain is a noisy guide.
             return float(np.clip(1.2 * (_NEAR - trial.least_slack) / gained, 0.75, 3))
         return 0.5
 
