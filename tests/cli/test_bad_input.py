@@ -84,8 +84,8 @@ def test_a_wrong_url_is_explained(sqlite, cli, closed_port, url, words):
 
 def test_a_number_in_an_address_is_not_taken_for_a_refused_login(sqlite):
     _, database = sqlite.open()
-    assert str(database._unreachable(OSError("port 51401: connection refused"))).endswith("the server is up")
-    assert str(database._unreachable(OSError("error 401: b'Unauthorized'"))).endswith("password_file")
+    assert str(database._connection_error(OSError("port 51401: connection refused"))).endswith("the server is up")
+    assert str(database._connection_error(OSError("error 401: b'Unauthorized'"))).endswith("password_file")
 
 
 @pytest.mark.parametrize("store", ["postgres", "mariadb"], indirect=True)
