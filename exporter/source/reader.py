@@ -220,18 +220,22 @@ def count_between_and_by_bucket(
     reader: Reader, aggregations: Sequence[Aggregation], edges: Sequence[int], progress: Progress | None = None
 ) -> tuple[Counts, Counts]:
     """Returns what `count_between` does, and from the same pass over the rows, counts in the model's own buckets."""
-    width, splits = reader.width, edges[1:-1]
+    width = reader.width
+    # Only an edge that falls inside a bucket needs the database to test each row against it.
+    splits = [edge for edge in edges[1:-1] if edge % width]
+    buckets_at_edges = np.array([edge // width for edge in edges[1:-1] if not edge % width])
     counted = reader.count(aggregations, edges[0], edges[-1], width, splits=splits, progress=progress)
     # Each counted bucket is the model's own plus the number of splits reached. These are the first after each split.
     first_buckets = np.array([split // width + reached for reached, split in enumerate(splits, 1)])
     between, by_bucket = {}, {}
     for key, counts in counted.by_aggregation.items():
         splits_reached = first_buckets.searchsorted(counts.bucket, side="right")
-        between[key] = replace(counts, bucket=splits_reached)
-        by_bucket[key] = replace(counts, bucket=counts.bucket - splits_reached)
-    too_many_values = counted.too_many_values | aggregations_over_limit(reader.schema, counted.by_aggregation)
-    return Counts(0, between).with_too_many_values(too_many_values), Counts(width, by_bucket).with_too_many_values(
-        too_many_values
+        bucket = counts.bucket - splits_reached
+        between[key] = replace(counts, bucket=splits_reached + buckets_at_edges.searchsorted(bucket, side="right"))
+        by_bucket[key] = replace(counts, bucket=bucket)
+    over_limit = counted.too_many_values | aggregations_over_limit(reader.schema, counted.by_aggregation)
+    return Counts(0, between).with_too_many_values(over_limit), Counts(width, by_bucket).with_too_many_values(
+        over_limit
     )
 
 
