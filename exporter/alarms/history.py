@@ -24,7 +24,7 @@ _TREND_PERIODS_PER_WINDOW = 30
 # These bound memory. Longer series and more looks are computed in several runs.
 _MAX_COUNTS_PER_SERIES = 250_000
 _MAX_COUNTS_PER_SCAN = 1_500_000
-_MAX_LOOKS_TIMES_GROUPS = 10_000
+_MAX_LOOKS_TIMES_GROUPS = 5_000
 
 # Sums the buckets from a start to a stop into periods of so many buckets, as `BucketCounts.series` does.
 PeriodSummer = Callable[[BucketCounts, int, int, int], Floats]
@@ -169,6 +169,12 @@ def _series(
     return Series.of(runs, whole=estimate(start, stop, stop - start))
 
 
+def _sums_from_each_edge(edges: Ints, bucket_counts: BucketCounts, _matured: bool) -> Floats:
+    """Returns the sums from each edge up to the last, by [edge, cell, measure]."""
+    sums = bucket_counts.between_edges(np.append(edges, edges[-1]))
+    return sums[::-1].cumsum(axis=0)[::-1]
+
+
 class _LookbackView(CountsView):
     """This view's arrays are by [look, look-back, group].
 
@@ -176,13 +182,10 @@ class _LookbackView(CountsView):
     """
 
     def __init__(self, attribute_counts: AttributeCounts, starts: Ints, stops: Ints) -> None:
-        super().__init__(attribute_counts, self._sums_from_each_edge)
         self._starts, self._stops = starts, stops
         self._edges = np.union1d(starts, stops)
-
-    def _sums_from_each_edge(self, bucket_counts: BucketCounts, _matured: bool) -> Floats:
-        sums = bucket_counts.between_edges(np.append(self._edges, self._edges[-1]))
-        return sums[::-1].cumsum(axis=0)[::-1]
+        # A method here would make a reference cycle, which keeps the view's large arrays until a garbage collection.
+        super().__init__(attribute_counts, partial(_sums_from_each_edge, self._edges))
 
     def confusion(self, kind: AggregationKind, *, matured: bool = False) -> ConfusionCounts:
         return super().confusion(kind)

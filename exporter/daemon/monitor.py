@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 from exporter.alarms.episodes import Alarms
@@ -27,6 +28,10 @@ log = logging.getLogger(__name__)
 
 STALE_INTERVALS = 5  # without a good refresh, after which a model's numbers are withdrawn
 _PROGRESS_EVERY_SECONDS = 2
+
+# A model with new rules takes every look that its counts allow, which needs tens of megabytes for a moment. Many models
+# start together, and threads make this work no faster, so only two do it at a time.
+_FIRST_SCANS = threading.BoundedSemaphore(2)
 
 
 class _RetiredError(Exception):
@@ -94,7 +99,8 @@ class Monitor:
             cache = self._refresher.refresh(self.count_cache, now, self._on_progress, whole=whole or self._on_schedule)
             cache = self._with_feature_counts(cache, now)
             problems = self._report_problems(cache)
-            self._evaluate_and_save(cache, now)
+            with _FIRST_SCANS if self.alarms.rules != tuple(self.resolved.rules) else nullcontext():
+                self._evaluate_and_save(cache, now)
         except _RetiredError:
             return False
         except Exception as error:  # noqa: BLE001 - one broken model must not disturb the others

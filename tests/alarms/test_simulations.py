@@ -1,5 +1,7 @@
 """Quick versions of benchmarks/alarms. With so few runs the bounds are looser than the figures in the docs."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from benchmarks.alarms.looks import first_breach
 from benchmarks.alarms.report import share
 from benchmarks.alarms.world import MONTH, Traffic, watch
 from exporter.alarms.episodes import Alarms
+from exporter.alarms.history import _LookbackView
 from exporter.core.durations import HOUR
 
 GRID = [Traffic(2, 0.02, 200), Traffic(2, 0.1, 2000), Traffic(2, 0.4, 20000), Traffic(5, 0.1, 2000)]
@@ -101,3 +104,14 @@ def test_100_groups_are_scanned_in_little_memory(rng):
     alarms = cost.step(counts, model, Alarms())
     assert len(alarms.open) == 150
     assert cost.peak_megabytes(counts, model, cost.one_look_behind(alarms, counts)) < 30
+
+
+def test_the_counts_of_a_scan_are_freed_without_a_garbage_collection(rng):
+    counts, model = cost.large(rng, 2, 30, 1)
+    gc.collect()
+    gc.disable()
+    try:
+        assert cost.step(counts, model, Alarms()).open
+        assert [found for found in gc.get_objects() if type(found) is _LookbackView] == []
+    finally:
+        gc.enable()
