@@ -119,7 +119,8 @@ from exporter.state.database import StateDatabase
 
 state = StateDatabase(sys.argv[1], pathlib.Path())
 for number in itertools.count(1):
-    save_count_cache(state, "m", "f", CountCache(Counts(1), recounted_at=np.full(500_000, float(number)), watermark=number))
+    cache = CountCache(Counts(1), recounted_at=np.full(500_000, float(number)), watermark=number)
+    save_count_cache(state, "m", "f", cache)
     print(flush=True)
 """
 
