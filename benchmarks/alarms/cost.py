@@ -62,11 +62,13 @@ def cost(rng: Generator, _scale: float) -> Section:
     rows = []
     for groups, days, segments in SHAPES:
         counts, model = large(rng, groups, days, segments)
+        began = time.process_time()
         scanned = step(counts, model, Alarms())
-        states = scanned, one_look_behind(scanned, counts), Alarms()
-        between, closing, first = (min(_cpu_seconds(counts, model, alarms) for _ in range(3)) for alarms in states)
+        first = time.process_time() - began
+        states = scanned, one_look_behind(scanned, counts)
+        between, closing = (min(_cpu_seconds(counts, model, alarms) for _ in range(3)) for alarms in states)
         peaks = [f"{peak_megabytes(counts, model, alarms):.1f} MB" for alarms in states]
-        rows.append([f"{groups}, {days}d, {segments}", f"{closing / between:.1f}×", f"{first:.2f} s", *peaks])
+        rows.append([f"{groups}, {days}d, {segments}", f"{closing / between:.1f}×", f"{first:.1f} s", *peaks])
     header = ["Groups, window, segments", "CPU with a scan ÷ without", "CPU at a first start"]
-    header += ["Peak memory without", "With", "At a first start"]
+    header += ["Peak memory without", "With"]
     return Section("One evaluation, with half of the groups in breach of three rules", header, rows)
