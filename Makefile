@@ -1,4 +1,4 @@
-# Each target makes the virtual environment that it needs. Only Python 3.11 or later is required.
+# Each target makes the virtual environment that it needs. Only Python 3.14 or later is required.
 PYTHON ?= python3
 # For example: make test ARGS="tests/config -n 0", make demo ARGS="--listen 127.0.0.1:8000"
 ARGS ?=
@@ -27,7 +27,7 @@ grafana: $(DEV)/installed
 $(DEMO)/installed: EXTRAS :=
 $(DEV)/installed: EXTRAS := [test,lint]
 %/installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("Python 3.14 or later is needed: make PYTHON=python3.14")'
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet --disable-pip-version-check --editable '.$(EXTRAS)'
 	@touch $@

@@ -34,7 +34,7 @@ class Log:
                 cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else []
 
-    def build(self) -> "Log":
+    def build(self) -> Log:
         step, end = 30 * DAY / self.rows, f"to_timestamp({self.end})"
         last = self.rows + int(self.minutes_to_come * 60 / step)
         key = "md5(i::text)" if self.text_ids else "i::bigint"

@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t fairness-exporter .
-FROM python:3.11-slim-bookworm AS build
+FROM python:3.14-slim-trixie AS build
 # The database drivers to include.
 ARG EXTRAS=postgres,mysql,trino
 WORKDIR /source
@@ -7,7 +7,7 @@ COPY . .
 RUN python -m venv /opt/fairness-exporter \
     && /opt/fairness-exporter/bin/pip install --no-cache-dir ".[${EXTRAS}]"
 
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin fairness \
     && install -d -o fairness -g fairness /var/lib/fairness-exporter
 COPY --from=build /opt/fairness-exporter /opt/fairness-exporter

@@ -5,15 +5,13 @@ Times are ISO 8601 text, and lengths are text such as `7d`. A mistake in them, i
 this module is quick.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from exporter.core.durations import parse_duration, parse_instant
 from exporter.core.errors import ConfigError, ExporterError, suggest
@@ -29,7 +27,6 @@ if TYPE_CHECKING:
     from exporter.state.database import StateDatabase
     from exporter.state.jobs import Job
 
-T = TypeVar("T")
 
 DEFAULT_CONFIG = Path("fairness.yaml")
 
@@ -253,14 +250,14 @@ def demo(listen: str = "127.0.0.1:19780", *, folder: Path | None = None, state: 
         run_demo(folder.absolute(), str(address), state)
 
 
-def _parsed(option: str, text: str | None, parse: Callable[[str], T]) -> T | None:
+def _parsed[T](option: str, text: str | None, parse: Callable[[str], T]) -> T | None:
     try:
         return None if text is None else parse(text)
     except ValueError as error:
         raise ConfigError(f"{option}: {error}") from None
 
 
-def _chosen(models: Mapping[str, T], name: str | None) -> dict[str, T]:
+def _chosen[T](models: Mapping[str, T], name: str | None) -> dict[str, T]:
     """Returns the model of that name, or all of them without one."""
     if name is not None and name not in models:
         raise ConfigError(f'no model "{name}" in the config; {suggest(name, models)}')

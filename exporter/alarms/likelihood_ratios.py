@@ -8,7 +8,7 @@ the limit. Where a metric has no likelihood, it is z² ÷ 2. Unless stated other
 from dataclasses import fields, is_dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -26,8 +26,6 @@ from exporter.metrics.intervals import (
     TransformedEstimate,
 )
 from exporter.metrics.metric_kinds import Comparison, ComparisonForm, Statistic, without_float_error
-
-T = TypeVar("T")
 
 _EPSILON = 1e-12  # keeps logarithms finite at rates of 0 and 1
 _CERTAIN = 1e6  # stands for infinite evidence, which could not be stored
@@ -222,7 +220,8 @@ def rate_llr(rate: Floats, size: Floats, limit: Floats) -> Floats:
     limit = np.clip(limit, _EPSILON, 1 - _EPSILON)
     hits = rate * np.log(np.maximum(rate, _EPSILON) / limit)
     misses = (1 - rate) * np.log(np.maximum(1 - rate, _EPSILON) / (1 - limit))
-    return size * (hits + misses)
+    llr: Floats = size * (hits + misses)
+    return llr
 
 
 def ratio_llr(rate: Floats, size: Floats, other: Floats, other_size: Floats, ratio: float) -> Floats:
@@ -308,7 +307,7 @@ def _with_variance_floor(estimate: Estimate) -> Estimate:
     return replace(estimate, variance=np.where(estimate.size >= _MIN_ROWS_OF_MEAN, variance, np.nan))
 
 
-def _select_pairs(numbers: T, looks: Ints, pairs: Ints) -> T:
+def _select_pairs[T](numbers: T, looks: Ints, pairs: Ints) -> T:
     """Returns an array, or a dataclass of arrays, for some looks and pairs of groups: by [look, look-back, pair, 2]."""
     if isinstance(numbers, np.ndarray):
         lookbacks = np.arange(numbers.shape[-2])[:, None, None]

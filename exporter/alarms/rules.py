@@ -36,11 +36,11 @@ class Rule:
     def covers(self, scope: Scope) -> bool:
         return scope.attribute in self.attributes and scope.class_ == self.class_
 
-    def same_limits(self, other: "Rule") -> bool:
+    def same_limits(self, other: Rule) -> bool:
         """Returns whether the two rules differ only in what they cover."""
         return replace(self, attributes=other.attributes, definitions=other.definitions) == other
 
-    def same_data(self, other: "Rule", attribute: str) -> bool:
+    def same_data(self, other: Rule, attribute: str) -> bool:
         """Returns whether both rules cover the attribute, and read the same columns and groups for it."""
         if attribute not in self.attributes or attribute not in other.attributes:
             return False

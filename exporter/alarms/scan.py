@@ -64,7 +64,7 @@ class _Crossing(NamedTuple):
     claim: Claim  # the one behind the highest score
 
 
-def scans(history: History, rule: Rule, scanned: float | None) -> Iterator["Scan"]:
+def scans(history: History, rule: Rule, scanned: float | None) -> Iterator[Scan]:
     """Returns scans of the looks that are due, in order and as many to a scan as fit in memory.
 
     `scanned` is the end of the last bucket that has been scanned. With None, every look that the counts allow is due.

@@ -1,7 +1,5 @@
 """What the commands print: results on standard output, and logs, progress and errors on standard error."""
 
-from __future__ import annotations
-
 import json
 import logging
 import sys

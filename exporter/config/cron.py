@@ -64,7 +64,7 @@ def cron_trigger(text: str) -> CronSchedule:
 def _ever_runs(fields: list[str]) -> bool:
     try:
         next(CronSim(" ".join(fields), datetime.now(UTC)))
-    except (CronSimError, StopIteration):
+    except CronSimError, StopIteration:
         return False
     return True
 

@@ -157,7 +157,7 @@ def _parse_yaml(content: bytes, path: Path) -> object:
         raise ConfigError(
             f"{path} is not UTF-8 text, or holds a control character, at position {error.position}; save it as UTF-8"
         ) from None
-    except (YAMLError, ValueError, TypeError, KeyError, AssertionError):
+    except YAMLError, ValueError, TypeError, KeyError, AssertionError:
         raise ConfigError(f"{path} holds a key, tag or directive that is not valid here; quote it") from None
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from string import ascii_lowercase
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
@@ -19,8 +19,6 @@ from pydantic import (
 from exporter.core.durations import parse_duration, parse_instant
 from exporter.core.errors import suggest
 from exporter.core.values import normalise
-
-T = TypeVar("T")
 
 
 class KeyedError(ValueError):
@@ -112,7 +110,7 @@ def _parse_zone(name: str) -> str:
     """Returns the IANA name of a time zone, which may be written in any case."""
     try:
         return ZoneInfo(name).key
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         zones = sorted(available_timezones())
         for zone in zones:
             if zone.lower() == name.lower():
@@ -128,7 +126,7 @@ def _resolve_path(path: Path, info: ValidationInfo) -> Path:
         raise ValueError("starts with ~, and that home folder is not known; write the whole path") from None
 
 
-OneOrMany = Annotated[tuple[T, ...], BeforeValidator(_as_list)]  # one value may stand for a list of one
+type OneOrMany[T] = Annotated[tuple[T, ...], BeforeValidator(_as_list)]  # one value may stand for a list of one
 IgnoreCase = BeforeValidator(_lower_case)  # marks a keyword, which is trimmed and lower-cased
 ColumnOrSql = Annotated[str | Sql, PlainValidator(_parse_column)]
 Scalar = Annotated[str | int | float, PlainValidator(_parse_scalar)]

@@ -107,7 +107,7 @@ class Measure(StrEnum):
     ERROR_2 = "error_2"  # Σ w e²
     ERROR_4 = "error_4"  # Σ w e⁴
 
-    def index_in(self, measures: Sequence["Measure"]) -> int:
+    def index_in(self, measures: Sequence[Measure]) -> int:
         """Returns this measure's index in `measures`. Without sampling w is 1, so ROWS serves for Σ w and Σ w²."""
         unsampled = self in (Measure.WEIGHT, Measure.WEIGHT_2) and Measure.WEIGHT not in measures
         return measures.index(Measure.ROWS if unsampled else self)
@@ -248,7 +248,7 @@ class Counts:
 
             # Only the range of buckets that changes is sorted again.
             buckets = np.concatenate([taken.bucket, added.bucket])
-            changed = old.between(buckets.min(), buckets.max() + 1)
+            changed = old.between(int(buckets.min()), int(buckets.max()) + 1)
             current = old.bucket[changed], old.cell[changed], old.values[changed]
 
             remaining = sum_entries([current, (taken.bucket, taken_cell, -taken.values)], len(cells))

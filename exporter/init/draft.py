@@ -140,7 +140,7 @@ def _with_observed_when(database: Database, outcomes: ConfigEntry, other_entries
     try:
         model = ModelConfig.model_validate(as_document([*other_entries, provisional]))
         schema = SourceSchema(database, "draft", model)
-    except (ConfigError, ValidationError):  # a column is still a placeholder, or a limit is passed; `check` says which
+    except ConfigError, ValidationError:  # a column is still a placeholder, or a limit is passed; `check` says which
         return provisional
     rows = predictions_with_outcomes(schema)
     return completed(rows.get(schema.favorable_code, 0), rows.get(1 - schema.favorable_code, 0))

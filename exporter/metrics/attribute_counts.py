@@ -221,7 +221,7 @@ class AttributeCounts:
         if not self.attribute.population:
             self.provides -= {Requirement.POPULATION}
 
-    def of_class(self, name: str) -> "AttributeCounts":
+    def of_class(self, name: str) -> AttributeCounts:
         """Returns the counts of the same groups, for one class against the rest."""
         return AttributeCounts(self._group_index, name)
 
@@ -317,7 +317,7 @@ class CountsView:
         """Which groups may be compared and judged."""
         return self.by_group(lambda counts: counts.is_real_group)
 
-    def by_class(self) -> Iterator["CountsView"]:
+    def by_class(self) -> Iterator[CountsView]:
         """Yields a view of the same spans for each class against the rest."""
         for name in self.attribute_counts.classes:
             yield CountsView(self.attribute_counts.of_class(name), self._summer)

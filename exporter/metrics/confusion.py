@@ -108,7 +108,7 @@ class ConfusionCounts:
         """Returns the counts of everyone as one group."""
         return replace(self, data=self.data.sum(axis=-5, keepdims=True))
 
-    def reweighted_by_coverage(self, *, together: bool = False) -> "ConfusionCounts":
+    def reweighted_by_coverage(self, *, together: bool = False) -> ConfusionCounts:
         """Returns the counts reweighted so that the rows with a known outcome stand in for those without.
 
         Each is weighted by 1 ÷ coverage, where coverage is the share with a known outcome among the rows of the same

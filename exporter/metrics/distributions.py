@@ -70,7 +70,8 @@ def proxy_strength(table: ContingencyTable) -> Floats:
     freedom = table.size - 1
     corrected = phi_2 - r * k / freedom
     largest = np.minimum(r - r**2 / freedom, k - k**2 / freedom)
-    return np.where(largest > 0, np.sqrt(np.clip(corrected / largest, 0, 1)), np.nan)
+    strength: Floats = np.where(largest > 0, np.sqrt(np.clip(corrected / largest, 0, 1)), np.nan)
+    return strength
 
 
 def population_shift(table: ContingencyTable) -> Floats:

@@ -322,7 +322,8 @@ class StratifiedRatio:
         numerator, variance = self._numerator_and_variance
         product = numerator * _swapped(numerator)
         middle = product + z[..., None] ** 2 * variance / 2
-        return numerator**2 / (middle + np.sqrt(np.maximum(middle**2 - product**2, 0)))
+        bound: Floats = numerator**2 / (middle + np.sqrt(np.maximum(middle**2 - product**2, 0)))
+        return bound
 
     def upper(self, z: Floats) -> Floats:
         """Returns the larger root, which is 1 ÷ the lower bound of S ÷ R."""

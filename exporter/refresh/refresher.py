@@ -85,7 +85,7 @@ class Refresher:
             self._catch_ups.append((now, time.monotonic() - began))
         return work.finish()
 
-    def _is_small(self, work: "RefreshPass") -> bool:
+    def _is_small(self, work: RefreshPass) -> bool:
         """Returns whether the source is best recounted whole at every refresh."""
         limits = self._small
         affordable_seconds = limits.share_of_interval * self._interval
@@ -95,12 +95,12 @@ class Refresher:
             affordable_seconds = max(affordable_seconds, min(lately) * limits.share_of_catching_up * overstatement)
         return (
             work.cache.whole_recount_seconds < affordable_seconds
-            or work.rows().sum() < limits.rows
+            or float(work.rows().sum()) < limits.rows
             or work.timing.recount_every <= 2 * self._interval
         )
 
     @staticmethod
-    def _needs_reload(work: "RefreshPass", *, moving: bool) -> bool:
+    def _needs_reload(work: RefreshPass, *, moving: bool) -> bool:
         """Returns whether the cache has to be counted afresh before it can be caught up."""
         cache = work.cache
         # A withheld attribute gets another chance each day, since its stray values may have left the window.
@@ -108,7 +108,7 @@ class Refresher:
         was_moving = cache.watermark is not None
         return not cache.whole_recount_at or retry_withheld or moving != was_moving
 
-    def _catch_up(self, work: "RefreshPass") -> None:
+    def _catch_up(self, work: RefreshPass) -> None:
         """Recounts the buckets that may have changed, moves new outcomes, and takes the sweep a step further."""
         wanted = must_recount(work.cache, work.timing, work.now) | work.probe()
         if work.cache.watermark is not None:
@@ -123,7 +123,7 @@ class Refresher:
             )
             work.recount_all(moving=False)
 
-    def _sweep(self, work: "RefreshPass") -> None:
+    def _sweep(self, work: RefreshPass) -> None:
         """Recounts the buckets whose slot has come, those unchecked for longest first, within a time budget."""
         began = time.monotonic()
         budget = _SWEEP_SHARE * self._interval

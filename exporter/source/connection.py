@@ -46,7 +46,7 @@ class Database:
         return without_secrets(self._url).render_as_string()
 
     @contextmanager
-    def session(self, key: str = "") -> Iterator["Session"]:
+    def session(self, key: str = "") -> Iterator[Session]:
         """Holds a session on a pooled connection. `key` is the config key to blame if a statement is refused."""
         try:
             self._ensure_engine()

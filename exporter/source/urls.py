@@ -30,7 +30,7 @@ def parse_url(key: str, text: str, folder: Path, password_file: Path | None = No
     backend = scheme.partition("+")[0]
     try:
         url = make_url(f"{_driver_for(backend) or scheme}://{_escape_at_signs(key, rest)}")
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise ConfigError(f"{key}: cannot be parsed, or its port is not a number; write {_example_urls()}") from None
 
     dialect = dialect_of(url)
@@ -94,7 +94,7 @@ def make_engine(key: str, written: URL, options: Callable[[URL], dict[str, Any]]
     """
     try:
         return create_engine(**options(written))
-    except (NoSuchModuleError, ImportError):
+    except NoSuchModuleError, ImportError:
         raise ConfigError(f"{key}: {_no_driver_message(written)}") from None
     except (ArgumentError, TypeError, ValueError) as error:
         raise ConfigError(f"{key}: {scrub(str(error), written)}") from None

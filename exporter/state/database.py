@@ -131,7 +131,7 @@ class StateDatabase:
             for expected in tables.metadata.sorted_tables:
                 connection.execute(expected.select().limit(0))  # this fails if the name of a column is damaged
 
-    def _supported_revision(self, connection: Connection) -> "StoredRevision":
+    def _supported_revision(self, connection: Connection) -> StoredRevision:
         """Returns the format that the database is in, or raises if it is newer than this release can read."""
         stored = read_revision(connection)
         if stored.number is not None and stored.number > REVISION:

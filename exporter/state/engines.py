@@ -25,7 +25,7 @@ class IntegrityCheckError(Exception):
     """The engine's own check of the database found a fault."""
 
 
-def state_engine(url: URL) -> "StateEngine":
+def state_engine(url: URL) -> StateEngine:
     """Returns the engine for the `state` URL."""
     if url.get_backend_name() == "sqlite" and not in_memory(url):
         return SQLiteState(url)

@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import (
     Column,
@@ -96,7 +96,6 @@ damaged = Table(
     Column("content", Text, nullable=False),  # the row as a JSON object, with binary values in base64
 )
 
-T = TypeVar("T")
 Row = Mapping[Any, Any]  # values by the name of their column
 
 _DAMAGED_ROWS_KEY = "damaged rows"  # in `Connection.info`
@@ -120,7 +119,7 @@ def with_checksum(table: Table, values: dict[str, Any]) -> dict[str, Any]:
     return values | {"checksum": checksum(table, values)}
 
 
-def read_rows(connection: Connection, query: Select[Any], parse: Callable[[Row], T]) -> list[T]:
+def read_rows[T](connection: Connection, query: Select[Any], parse: Callable[[Row], T]) -> list[T]:
     """Returns the sound rows of a query, each as `parse` makes it. The query selects whole rows of one table.
 
     A row that fails its checksum or cannot be parsed is left out, and added to the list of `watch_for_damage`.

@@ -61,7 +61,7 @@ def _checksum(row: dict[str, Any]) -> str:
             if value is not None:
                 data = _as_bytes(name, value)
                 digest.update(f"{name} {len(data)} ".encode() + data)
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         return ""
     return digest.hexdigest()
 

@@ -100,5 +100,5 @@ def _same(old, new):
     if isinstance(old, dict):
         return isinstance(new, dict) and all(key in new and _same(value, new[key]) for key, value in old.items())
     if isinstance(old, list):
-        return isinstance(new, list) and len(old) == len(new) and all(map(_same, old, new))
+        return isinstance(new, list) and len(old) == len(new) and all(map(_same, old, new, strict=True))
     return new == (pytest.approx(old, rel=1e-9, abs=1e-12) if isinstance(old, float) else old)

@@ -207,7 +207,7 @@ def test_whatever_byte_of_the_first_formats_alarms_is_changed_they_are_refused_o
     for place in range(len(data)):
         try:
             read = alarms.decode_alarms((data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]).decode())
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             refused += 1
         else:
             assert alarms.decode_alarms(alarms.encode_alarms(read)) == read

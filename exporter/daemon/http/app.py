@@ -6,7 +6,6 @@ import hmac
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
 
 import bcrypt
 from pydantic import SecretStr
@@ -22,8 +21,6 @@ from exporter.daemon.publisher import Publisher
 from exporter.prometheus.exposition import CONTENT_TYPE
 from exporter.report.html import CONTENT_SECURITY_POLICY
 from exporter.state.database import StateDatabase
-
-T = TypeVar("T")
 
 MAX_WAITING = 32  # calls that are under way or waiting in one SerialExecutor
 MAX_REMEMBERED = 256  # good logins
@@ -44,7 +41,7 @@ def make_app(
     alive: Callable[[], bool],
     routes: Sequence[BaseRoute] = (),
     *,
-    users: "Users",
+    users: Users,
     state: StateDatabase,
     clock: Callable[[], float] = time.time,
 ) -> Starlette:
@@ -104,7 +101,7 @@ class SerialExecutor:
         self._turn = asyncio.Lock()
         self._waiting = 0
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run[T](self, work: Callable[[], T]) -> T:
         """Returns the result of `work`, or raises 503 if too many calls are waiting already."""
         if self._waiting >= MAX_WAITING:
             raise HTTPException(503, "Too many requests are waiting. Try again.\n", {"Retry-After": "1"})

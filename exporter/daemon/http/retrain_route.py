@@ -51,7 +51,7 @@ class RetrainRoute(Route):
             document = json.loads(body) if body.strip() else {}
             from_alert = _is_notification(document)
             firing_since = _firing_since(document, model) if from_alert else None
-        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError, ClientDisconnect):
+        except ValueError, TypeError, AttributeError, OverflowError, RecursionError, ClientDisconnect:
             return _not_started(400, "send no body, or the JSON of an Alertmanager or Grafana webhook")
         if from_alert and firing_since is None:
             return _not_started(200, "no alert about this model is firing")

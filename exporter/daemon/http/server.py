@@ -81,7 +81,7 @@ class Server:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(self._serve(loop))
 
-    async def _serve(self, loop: "_ManualAcceptLoop") -> None:
+    async def _serve(self, loop: _ManualAcceptLoop) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._uvicorn.serve(sockets=[self._listener]))
             accepting = tasks.create_task(self._accept(await loop.protocol_factory))

@@ -48,7 +48,7 @@ class QueryResult(NamedTuple):
     description: Sequence[Sequence[Any]]
 
     @classmethod
-    def of(cls, cursor: Any) -> "QueryResult":
+    def of(cls, cursor: Any) -> QueryResult:
         return cls(cursor.fetchall(), cursor.description)
 
 

@@ -118,7 +118,7 @@ class Table:
             self.sql = ".".join(map(self.dialect.identifier, spelling))
             try:
                 return self._describe("*", key)
-            except (UnreachableError, StatementTimeoutError):
+            except UnreachableError, StatementTimeoutError:
                 raise
             except SourceError as error:
                 errors.append(error)
