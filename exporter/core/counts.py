@@ -30,6 +30,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -50,6 +52,8 @@ UNLISTED = -2  # in neither list, or not a number
 CONFLICT = -3  # outcome rows that disagree and cannot be ordered
 NO_RATE = -4  # a prediction whose sample rate is not in (0, 1]
 ABSENT_NEGATIVE, ABSENT_POSITIVE = 2, 3  # no outcome is stored, and `absent_means` says what that means
+
+_MAX_KEPT_TOTALS = 32  # by one `BucketCounts`; a refresh asks for about two for each window
 
 
 class AggregationKind(StrEnum):
@@ -119,33 +123,73 @@ class BucketCounts:
 
     Entry i says that the cell `cells[cell[i]]` has the sums `values[i]` in the bucket `bucket[i]`. Entries are sorted
     by bucket.
+
+    Most refreshes change only the last bucket. So the totals that were asked for are kept, and `replacing` hands on
+    those whose buckets it leaves alone.
     """
 
     cells: tuple[Cell, ...]
     bucket: Ints  # [entry]
     cell: NDArray[np.int32]  # [entry]
     values: Floats  # [entry, measure], where the first measure is always ROWS
+    _totals: dict[tuple[int, int], Floats] = field(default_factory=dict, init=False, repr=False)  # by (start, stop)
 
     def between(self, start: int, stop: int) -> slice:
         """Returns the slice of entries that lie in the buckets from `start` to `stop`."""
         first, last = self.bucket.searchsorted((start, stop)).tolist()
         return slice(first, max(first, last))
 
+    @cached_property
+    def rows(self) -> Floats:
+        """The number of rows in each cell, over all buckets."""
+        if not len(self.bucket):
+            return np.zeros(len(self.cells))
+        # The last bucket is summed apart, so that the total of the others outlasts a change to it.
+        first, last = int(self.bucket[0]), int(self.bucket[-1])
+        return self.total(first, last)[:, 0] + self.total(last, last + 1)[:, 0]
+
     def rows_by_cell(self) -> dict[Cell, int]:
         """Returns the number of rows in each cell, over all buckets."""
-        rows = np.bincount(self.cell, self.values[:, 0], len(self.cells))
-        return dict(zip(self.cells, rows.astype(int).tolist(), strict=True))
+        return dict(zip(self.cells, self.rows.astype(int).tolist(), strict=True))
 
     def total(self, start: int, stop: int) -> Floats:
-        """Returns the sums over the buckets from `start` to `stop`, by [cell, measure]."""
-        entries = self.between(start, stop)
-        return self._sum_into_bins(entries, self.cell[entries], len(self.cells))
+        """Returns the sums over the buckets from `start` to `stop`, by [cell, measure]. The array is read-only."""
+        total = self._totals.get((start, stop))
+        if total is None:
+            entries = self.between(start, stop)
+            total = self._sum_into_bins(entries, self.cell[entries], len(self.cells))
+            total.setflags(write=False)
+            if len(self._totals) >= _MAX_KEPT_TOTALS:
+                self._totals.clear()
+            self._totals[start, stop] = total
+        return total
 
     def totals(self, spans: Sequence[tuple[int, int]]) -> Floats:
         """Returns the total of each (start, stop), by [span, cell, measure]. Shared buckets are summed only once."""
         edges = sorted({edge for span in spans for edge in span})
-        sums = self.between_edges(np.array(edges))
-        return np.array([sums[edges.index(start) : edges.index(stop)].sum(axis=0) for start, stop in spans])
+        periods = [self.total(start, stop) for start, stop in pairwise(edges)]
+        totals = np.zeros((len(spans), len(self.cells), self.values.shape[1]))
+        for total, (start, stop) in zip(totals, spans, strict=True):
+            for period in periods[edges.index(start) : edges.index(stop)]:
+                total += period
+        return totals
+
+    def replacing(self, start: int, stop: int, fresh: BucketCounts) -> BucketCounts:
+        """Returns a copy with `fresh` in place of the buckets from `start` to `stop`."""
+        replaced = self.between(start, stop)
+        cells, [fresh_cell] = _merge_cells(self, fresh)
+
+        def spliced(kept: NDArray[Any], added: NDArray[Any]) -> NDArray[Any]:
+            return np.concatenate([kept[: replaced.start], added, kept[replaced.stop :]], dtype=kept.dtype)
+
+        entries = spliced(self.bucket, fresh.bucket), spliced(self.cell, fresh_cell), spliced(self.values, fresh.values)
+        new = BucketCounts(tuple(cells), *entries)
+        if new.cells == self.cells:
+            # Another thread may be adding a total, so it is a copy that is walked.
+            for (first, last), total in self._totals.copy().items():
+                if last <= start or stop <= first:
+                    new._totals[first, last] = total
+        return new if new.rows.all() else bucket_counts_from_entries(cells, *entries)
 
     def between_edges(self, edges: Ints) -> Floats:
         """Returns the sums from each of the ascending `edges` to the next, by [period, cell, measure]."""
@@ -229,9 +273,7 @@ class Counts:
             if replaced.start == replaced.stop and key not in fresh:
                 by_aggregation[key] = old
             else:
-                new = fresh.get(key) or _empty_like(old)
-                cells, [new_cell] = _merge_cells(old, new)
-                by_aggregation[key] = _splice(old, replaced, cells, (new.bucket, new_cell, new.values))
+                by_aggregation[key] = old.replacing(start, stop, fresh.get(key) or _empty_like(old))
         return self._with_counts(by_aggregation)
 
     def with_rows_moved(self, before: CountsByAggregation, after: CountsByAggregation) -> tuple[Self, set[int]]:
@@ -273,7 +315,7 @@ class Counts:
         """Returns the same counts, with the segments that have fewer than `fewest` rows added together as (rare)."""
         named = {"", MISSING}
         for (aggregation, segment), counts in self.by_aggregation.items():
-            if aggregation == TOTAL and counts.values[:, 0].sum() >= fewest:
+            if aggregation == TOTAL and counts.rows.sum() >= fewest:
                 named.add(segment)
 
         features = self.feature_counts

@@ -29,7 +29,6 @@ MAX_SERIES = 50_000  # of one gauge, for one model
 # A list that was left to its default may match nothing, as long as no more than this share of values is unlisted.
 _TOLERATED_UNLISTED = 0.1
 _VALUES_SHOWN = 8
-_ALL_BUCKETS = (-(2**62), 2**62)
 
 
 # Too many values
@@ -174,16 +173,15 @@ def _rows_by_code(
     for (aggregation, _), counts in by_aggregation.items():
         if aggregation.attribute:
             continue
-        rows_by_cell = counts.total(*_ALL_BUCKETS)[:, 0].tolist()
-        for cell, rows in zip(counts.cells, rows_by_cell, strict=True):
+        for cell, rows in counts.rows_by_cell().items():
             if aggregation == TOTAL:
                 outcome = cell.outcome
                 if isinstance(outcome, int) and outcome >= 0:
                     outcome %= ABSENT_NEGATIVE  # an outcome that is implied by its absence counts as a stored one
-                predictions[cell.prediction] += int(rows)
-                outcomes[outcome] += int(rows)
+                predictions[cell.prediction] += rows
+                outcomes[outcome] += rows
             else:
-                decisions[cell.level] += int(rows)
+                decisions[cell.level] += rows
     return predictions, outcomes, decisions
 
 
