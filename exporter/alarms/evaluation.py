@@ -54,9 +54,19 @@ class Evaluation:
     versions: tuple[VersionResult, ...] = ()
 
 
-def assess(counts: Counts, spec: ModelSpec, rules: Sequence[Rule], windows: Sequence[Window], now: float) -> Evaluation:
-    """Returns the metrics and verdicts on the given windows, shortest first, without breaches or trends."""
-    tables = measure(counts, spec, windows)
+def assess(
+    counts: Counts,
+    spec: ModelSpec,
+    rules: Sequence[Rule],
+    windows: Sequence[Window],
+    now: float,
+    previous: Evaluation | None = None,
+) -> Evaluation:
+    """Returns the metrics and verdicts on the given windows, shortest first, without breaches or trends.
+
+    `previous` may be any earlier evaluation. It only saves time, since results whose inputs are equal are reused.
+    """
+    tables = measure(counts, spec, windows, previous=previous.tables if previous else ())
     return Evaluation(
         spec=spec,
         rules=tuple(rules),
@@ -79,14 +89,16 @@ def evaluate(
     alarms: Alarms,
     now: float,
     trend_cache: TrendCache | None = None,
+    previous: Evaluation | None = None,
 ) -> tuple[Evaluation, Alarms]:
     """Returns the evaluation of the rolling windows at `now`, and the alarms to pass to the next call.
 
-    The scans and trend tests run only if a bucket has closed, or a rule has changed, since those alarms.
+    The scans and trend tests run only if a bucket has closed, or a rule has changed, since those alarms. `previous`
+    only saves time, as in `assess`.
     """
     windows = windows_at(spec, counts.width, now)
     closed = closed_windows(spec, counts.width, counts.closed, now)
-    evaluation = assess(counts, spec, rules, windows, now)
+    evaluation = assess(counts, spec, rules, windows, now, previous)
     judged_windows = windows
     if spec.complete_after:
         # A batch may be loaded one group at a time, so rules do not see it until it is due.

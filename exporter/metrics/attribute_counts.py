@@ -5,7 +5,7 @@ the confusion counts of one scope, and a `CountsView` fixes the spans of time.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from math import prod
@@ -130,6 +130,12 @@ class GroupIndex:
     def _all_classes(self) -> list[str]:
         return classes_in(self.counts.by_aggregation[TOTAL, self.segment].cells) if self.spec.multiclass else []
 
+    def matured_inputs(self, kinds: Iterable[AggregationKind], summer: SpanSummer) -> tuple[object, ...]:
+        """Returns all that the matured confusion counts of these aggregations are built from, for any class."""
+        found = filter(None, map(self.bucket_counts, kinds))
+        sums = [(each.cells, summer(each, True).tobytes()) for each in found]
+        return self.spec, self._public_names, self._all_classes, self.classes, sums
+
     def levels(self, kind: AggregationKind) -> list[str | int]:
         """Returns the sorted decisions, versions or strata that occur in an aggregation."""
         if kind not in self._levels:
@@ -232,6 +238,10 @@ class AttributeCounts:
     def levels(self, kind: AggregationKind) -> list[str | int]:
         """Returns the versions or strata, in the order of the level axis of the confusion counts."""
         return self._group_index.levels(kind)
+
+    def matured_inputs(self, kinds: Iterable[AggregationKind], summer: SpanSummer) -> tuple[object, ...]:
+        """Returns a value that stays equal only while these aggregations' matured confusion counts do."""
+        return self._group_index.matured_inputs(kinds, summer)
 
     def confusion(self, kind: AggregationKind, summer: SpanSummer, *, matured: bool) -> ConfusionCounts:
         """Returns the confusion counts of one aggregation, over the summer's recent or matured spans."""

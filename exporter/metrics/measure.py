@@ -5,8 +5,9 @@ groups a formula costs the same for forty of them as for one.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -28,7 +29,7 @@ from exporter.core.counts import (
 from exporter.core.values import RARE
 from exporter.metrics.attribute_counts import AttributeCounts, CountsView, SpanSummer, counts_by_attribute, over_windows
 from exporter.metrics.catalogue import CATALOGUE
-from exporter.metrics.confusion import ConfusionCounts
+from exporter.metrics.confusion import ANY, ConfusionCounts
 from exporter.metrics.data_quality_guards import Guards
 from exporter.metrics.distributions import DistributionMetric, contingency_tables
 from exporter.metrics.intervals import Bounds
@@ -51,6 +52,7 @@ class MetricTable:
     groups: tuple[str, ...]
     results: dict[str, MetricResult]
     attribute_counts: AttributeCounts | None = None
+    matured_inputs: tuple[object, ...] = ()  # all that the results of the metrics that need outcomes depend on
 
     @property
     def has_direction(self) -> bool:
@@ -60,29 +62,49 @@ class MetricTable:
 
 @np.errstate(all="ignore")  # what is undefined comes out as NaN, and is given a reason
 def measure(
-    counts: Counts, spec: ModelSpec, windows: Sequence[Window], only: Container[str] = CATALOGUE
+    counts: Counts,
+    spec: ModelSpec,
+    windows: Sequence[Window],
+    only: Container[str] = CATALOGUE,
+    previous: Iterable[MetricTable] = (),
 ) -> list[MetricTable]:
     """Returns a table for each attribute in each segment and class, followed by those of the distribution metrics.
 
-    `only` names the group metrics to compute.
+    `only` names the group metrics to compute. `previous` may hold the tables of any earlier call, which only saves
+    time: the matured counts seldom change between two refreshes, and while they are equal their results are reused.
     """
     counts = counts.pooling_segments(spec.fewest_to_name)
-    return _group_tables(counts, spec, windows, only) + _distribution_tables(counts, spec, windows)
-
-
-def _group_tables(
-    counts: Counts, spec: ModelSpec, windows: Sequence[Window], only: Container[str]
-) -> list[MetricTable]:
     attributes = list(counts_by_attribute(counts, spec))
-    tables = {each.scope: MetricTable(each.scope, each.groups, {}, each) for each in attributes}
-    for batch in batches(attributes, over_windows(windows)):
-        guards = Guards(batch)
-        for metric in metrics_of(batch.attribute_counts):
-            if metric.name in only:
-                result = metric.compute(batch, guards)
-                for index, member in enumerate(batch.members):
-                    tables[member.scope].results[metric.name] = BatchedResult.of(result, index, member)
-    return list(tables.values())
+    previous_by_scope = {table.scope: table for table in previous}
+    tables = {
+        table.scope: table
+        for batch in batches(attributes, over_windows(windows))
+        for table in _group_tables(batch, only, previous_by_scope)
+    }
+    return [tables[each.scope] for each in attributes] + _distribution_tables(counts, spec, windows)
+
+
+def _group_tables(batch: Batch, only: Container[str], previous: Mapping[Scope, MetricTable]) -> list[MetricTable]:
+    """Returns a table for each member of the batch."""
+    metrics = [metric for metric in metrics_of(batch.attribute_counts) if metric.name in only]
+    all_inputs = batch.matured_inputs([metric for metric in metrics if metric.reads.matured])
+    tables = [
+        MetricTable(member.scope, member.groups, {}, member, inputs)
+        for member, inputs in zip(batch.members, all_inputs, strict=True)
+    ]
+    matured_unchanged = all(
+        table.scope in previous and previous[table.scope].matured_inputs == table.matured_inputs for table in tables
+    )
+    guards = Guards(batch)
+    for metric in metrics:
+        if metric.reads.matured and matured_unchanged:
+            for table in tables:
+                table.results[metric.name] = previous[table.scope].results[metric.name]
+        else:
+            result = metric.compute(batch, guards)
+            for index, (table, member) in enumerate(zip(tables, batch.members, strict=True)):
+                table.results[metric.name] = BatchedResult.of(result, index, member)
+    return tables
 
 
 def _distribution_tables(counts: Counts, spec: ModelSpec, windows: Sequence[Window]) -> list[MetricTable]:
@@ -140,6 +162,16 @@ class Batch(CountsView):
         arrays = [member.confusion(kind, self._summer, matured=matured).data for member in self.members]
         return ConfusionCounts(_stack_padded(arrays), self.spec.measures)
 
+    def matured_inputs(self, metrics: Sequence[GroupMetric]) -> Iterator[tuple[object, ...]]:
+        """Yields for each member all that the results of these metrics, which must need outcomes, depend on.
+
+        Of the recent counts, that is only which groups have any rows, which the guards ask.
+        """
+        names = [metric.name for metric in metrics]
+        kinds = sorted({AggregationKind.OUTCOMES, *(metric.aggregation for metric in metrics)})
+        for member, has_rows in zip(self.members, self.recent.rows(ANY) > 0, strict=True):
+            yield names, has_rows.tobytes(), member.matured_inputs(kinds, self._summer)
+
     def by_group(self, of: Callable[[AttributeCounts], ArrayLike]) -> NDArray[Any]:
         return _stack_padded([np.asarray(of(member)) for member in self.members])[:, None]
 
@@ -195,11 +227,11 @@ class BatchedResult(MetricResult):
         rows = None if whole.rows is None else whole.rows[part]
         return cls(whole.computed[part], whole.why[part], whole.bounds, reference, rows, whole=whole, part=part)
 
-    @property
+    @cached_property
     def value(self) -> Floats:
         return self.whole.value[self.part]
 
-    @property
+    @cached_property
     def published_bounds(self) -> Floats:
         return self.whole.published_bounds[:, *self.part]
 
@@ -223,12 +255,13 @@ def withheld(
 ) -> Iterator[WithheldNumbers]:
     """Yields each reason why numbers are absent, once for each window and group however many metrics it affects."""
     for table in tables:
-        occurs = np.zeros((len(windows), len(table.groups), len(Reason)), dtype=bool)
-        every_window, every_group = np.indices(occurs.shape[:2], sparse=True)
-        for result in table.results.values():
-            occurs[every_window, every_group, result.why] = True
-        occurs[..., : Reason.SMALL_GROUP] = False  # NONE and NOT_PRESENT withhold nothing
-        for window, group, reason in np.argwhere(occurs).tolist():
+        if not table.results:
+            continue
+        why = np.array([result.why for result in table.results.values()])  # [metric, window, group]
+        is_withheld = why >= Reason.SMALL_GROUP  # NONE and NOT_PRESENT withhold nothing
+        _, rows, columns = is_withheld.nonzero()
+        occurring = zip(rows.tolist(), columns.tolist(), why[is_withheld].tolist(), strict=True)
+        for window, group, reason in sorted(set(occurring)):
             yield WithheldNumbers(table.scope, windows[window].name, table.groups[group], Reason(reason))
 
     too_many_values = sorted({Scope(each.attribute, feature=each.feature) for each in counts.all_too_many_values})
