@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from exporter import __version__
 from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.health import Health, ModelState
-from exporter.prometheus.exposition import Rendered, join, render
+from exporter.prometheus.exposition import Rendered, Renderer, join, render
 from exporter.prometheus.gauges import Gauge, evaluation_samples, gauge_samples, health_samples
 
 
@@ -22,13 +22,15 @@ class Publisher:
         self._evaluations: dict[str, Evaluation] = {}
         self._health: dict[str, Health] = {}
         self._rendered: dict[tuple[str, str], Rendered] = {}  # By model and topic.
+        self._renderers: dict[str, Renderer] = {}  # Of each model's evaluations.
         self._text: bytes | None = None
         self._gzipped: bytes | None = None
         self._footer = b""
         self.post_gauges("", "build", [Gauge("build_info", {"version": __version__}, 1)])
 
     def post_evaluation(self, evaluation: Evaluation) -> None:
-        rendered = render(evaluation_samples(evaluation))
+        renderer = self._renderers.setdefault(evaluation.spec.model, Renderer())
+        rendered = renderer.render(evaluation_samples(evaluation))
         self._evaluations[evaluation.spec.model] = evaluation
         self._post(evaluation.spec.model, "evaluation", rendered)
 
@@ -51,6 +53,7 @@ class Publisher:
         with self._lock:
             self._evaluations.pop(model, None)
             self._health.pop(model, None)
+            self._renderers.pop(model, None)
             self._rendered = {key: lines for key, lines in self._rendered.items() if key[0] != model}
             self._text = self._gzipped = None
 

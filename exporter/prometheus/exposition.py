@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from exporter.alarms.evaluation import Evaluation
 from exporter.core.errors import ExporterError
-from exporter.prometheus.gauges import HELP, PREFIX, Samples, evaluation_samples
+from exporter.prometheus.gauges import HELP, PREFIX, MetricFamily, Samples, evaluation_samples
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _NUMBER_FORMAT = "%.15g"
@@ -25,16 +25,33 @@ _POINTS_IN_MEMORY = 250_000
 
 def render(samples: Samples) -> Rendered:
     """Returns the lines of these samples, which can be kept and joined with others for each scrape."""
-    rendered = {}
-    for name, family in samples.items():
+    return Renderer().render(samples)
+
+
+class Renderer:
+    """A renderer renders one set of samples after another, and reuses the lines of each gauge that has not changed."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[MetricFamily, bytes]] = {}  # By the gauge's name.
+
+    def render(self, samples: Samples) -> Rendered:
+        """Returns the lines of these samples, which must not be added to afterwards."""
+        self._last = {name: (family, self._lines(name, family)) for name, family in samples.items()}
+        return {name: lines for name, (_, lines) in self._last.items() if lines}
+
+    def _lines(self, name: str, family: MetricFamily) -> bytes:
+        if name in self._last:
+            last_family, lines = self._last[name]
+            if family.same_as(last_family):
+                return lines
         labels, values = family.present()
-        if labels:
-            # One formatting operation for the whole family is much quicker than one for each line.
-            braces = "{%s}" if labels[0] else "%s"
-            template = f"{PREFIX}{name}{braces} {_NUMBER_FORMAT}\n" * len(labels)
-            fields = tuple(chain.from_iterable(zip(labels, values, strict=True)))
-            rendered[name] = (template % fields).encode(errors="replace")
-    return rendered
+        if not labels:
+            return b""
+        # One formatting operation for the whole family is much quicker than one for each line.
+        braces = "{%s}" if labels[0] else "%s"
+        template = f"{PREFIX}{name}{braces} {_NUMBER_FORMAT}\n" * len(labels)
+        fields = tuple(chain.from_iterable(zip(labels, values, strict=True)))
+        return (template % fields).encode(errors="replace")
 
 
 def join(pieces: Iterable[Rendered]) -> bytes:

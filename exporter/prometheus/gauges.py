@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from exporter.alarms.episodes import AlarmSubject
 from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.health import Health
+from exporter.core.counts import Floats
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.results import Reason
 from exporter.metrics.spec import Scope
@@ -97,9 +98,19 @@ class MetricFamily:
 
     def present(self) -> tuple[list[str], list[float]]:
         """Returns the labels and the values of the series, without those whose value is NaN or infinite."""
-        values = np.concatenate(self._values, axis=None, dtype=float)
+        values = self._flat_values()
         finite = np.isfinite(values)
         return list(compress(self._labels, finite.tolist())), values[finite].tolist()
+
+    def same_as(self, other: MetricFamily) -> bool:
+        """Returns whether both families have the same series in the same order, with the same values to the bit."""
+        return self._flat_values().tobytes() == other._flat_values().tobytes() and self._labels == other._labels
+
+    def _flat_values(self) -> Floats:
+        """Returns the values as one array, which is then kept in place of its parts."""
+        values: Floats = np.concatenate(self._values, axis=None, dtype=float)
+        self._values = [values]
+        return values
 
 
 Samples = defaultdict[str, MetricFamily]  # By the gauge's name.
@@ -111,7 +122,8 @@ def evaluation_samples(evaluation: Evaluation, extra: Mapping[str, str] | None =
     samples: Samples = defaultdict(MetricFamily)
     _add_metrics(samples, evaluation, common)
     _add_verdicts(samples, evaluation, common)
-    for gauges in (_rule_gauges, _trend_gauges, _version_gauges, _data_gauges):
+    _add_trends(samples, evaluation, common)
+    for gauges in (_rule_gauges, _version_gauges, _data_gauges):
         _add_gauges(samples, gauges(evaluation), common)
     return samples
 
@@ -152,11 +164,9 @@ def _add_gauges(samples: Samples, gauges: Iterable[Gauge], common: Mapping[str, 
 
 def _add_metrics(samples: Samples, evaluation: Evaluation, common: Mapping[str, str]) -> None:
     """Adds each metric of the catalogue and its bounds, for every window and group."""
-    windows = [_label_text({**common, "window": window.name}) for window in evaluation.windows]
+    windows = tuple(_label_text({**common, "window": window.name}) for window in evaluation.windows)
     for table in evaluation.tables:
-        groups = _group_labels(table.scope, table.groups)
-        labels = [f"{window},{group}" for window in windows for group in groups]
-        bound_labels = _with_sides(labels)
+        labels, bound_labels = _series_labels(windows, table.scope, table.groups)
         for name, result in table.results.items():
             samples[name].add(labels, result.value)
             if CATALOGUE[name].interval:
@@ -173,7 +183,7 @@ def _add_verdicts(samples: Samples, evaluation: Evaluation, common: Mapping[str,
     for verdict in evaluation.verdicts:
         rule, table = verdict.rule, verdict.table
         rule_labels = _label_text({**common, "metric": rule.metric, "window": rule.window})
-        labels = [f"{rule_labels},{group}" for group in _group_labels(table.scope, table.groups)]
+        labels, bound_labels = _series_labels((rule_labels,), table.scope, table.groups)
         breached_groups = pending[rule.metric, rule.window, table.scope]
         is_breached = [group in breached_groups for group in table.groups]
         breached_groups.difference_update(table.groups)
@@ -183,10 +193,24 @@ def _add_verdicts(samples: Samples, evaluation: Evaluation, common: Mapping[str,
         samples["breach"].add(labels, np.where(is_breached, 1, 0 * if_judged))
         samples["suspected"].add(labels, verdict.suspected * if_judged)
         samples["rule_value"].add(labels, verdict.value)
-        samples["rule_bound"].add(_with_sides(labels), bounds)
+        samples["rule_bound"].add(bound_labels, bounds)
     # A breach outlasts its numbers, as in an outage.
     without_verdict = sorted(AlarmSubject(*key, group) for key, groups in pending.items() for group in groups)
     _add_gauges(samples, (Gauge("breach", subject.labels, 1.0) for subject in without_verdict), common)
+
+
+def _add_trends(samples: Samples, evaluation: Evaluation, common: Mapping[str, str]) -> None:
+    """Adds the results of the trend tests."""
+    first = _label_text(common)
+    if widening := evaluation.widening:
+        labels = [
+            f"{first},{_label('metric', metric)},{_label('window', window)},{_group_text(scope, group)}"
+            for metric, window, scope, group in widening
+        ]
+        samples["widening"].add(labels, list(widening.values()))
+    if signals := evaluation.signals:
+        labels = [f"{first},{_group_text(each.scope, each.group)},{_label('signal', each.name)}" for each in signals]
+        samples["feedback_signal"].add(labels, [each.holds for each in signals])
 
 
 def _rule_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
@@ -220,14 +244,6 @@ def _version_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
         yield Gauge("version_disparate_impact_bound", labels | {"side": "upper"}, result.upper)
 
 
-def _trend_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
-    for subject, widening in evaluation.widening.items():
-        yield Gauge("widening", subject.labels, float(widening))
-    for signal in evaluation.signals:
-        labels = signal.scope.labels | {"group": signal.group, "signal": signal.name}
-        yield Gauge("feedback_signal", labels, float(signal.holds))
-
-
 def _data_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
     """Yields what was withheld or left out, and the times that the numbers cover."""
     for entry in evaluation.withheld:
@@ -256,11 +272,17 @@ def _label(name: str, value: str) -> str:
     return f'{name}="{value.translate(_ESCAPES)}"' if value else ""
 
 
+@lru_cache(10_000)
+def _group_text(scope: Scope, group: str) -> str:
+    """Returns the labels of one group in its scope."""
+    return _label_text({**scope.labels, "group": group})
+
+
 @lru_cache(1000)
-def _group_labels(scope: Scope, groups: tuple[str, ...]) -> list[str]:
-    return [_label_text({**scope.labels, "group": group}) for group in groups]
+def _series_labels(beginnings: tuple[str, ...], scope: Scope, groups: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """Returns the labels of some values by [beginning, group], and those of their bounds by [side, beginning, group].
 
-
-def _with_sides(labels: list[str]) -> list[str]:
-    """Returns the labels of these series' lower bounds, followed by those of their upper bounds."""
-    return [text + side for side in (',side="lower"', ',side="upper"') for text in labels]
+    Each beginning is the text of the labels that come before the scope's, such as the model and a window.
+    """
+    labels = [f"{beginning},{_group_text(scope, group)}" for beginning in beginnings for group in groups]
+    return labels, [text + side for side in (',side="lower"', ',side="upper"') for text in labels]

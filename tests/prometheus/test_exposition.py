@@ -76,7 +76,8 @@ def intended(evaluation, monkeypatch, extra=None):
 
     with monkeypatch.context() as patch:
         patch.setattr(gauges, "_label", numbered)
-        patch.setattr(gauges, "_group_labels", gauges._group_labels.__wrapped__)
+        for cached in ("_group_text", "_series_labels"):
+            patch.setattr(gauges, cached, getattr(gauges, cached).__wrapped__)
         samples = gauges.evaluation_samples(evaluation, extra)
     return {
         (PREFIX + name, labels_of(labels)): value
@@ -145,3 +146,16 @@ def test_gauges_of_several_models_and_of_the_daemon_are_read_back_without_what_i
     }
     expected["fairness_config_last_reload_successful", frozenset()] = 1
     assert_same([sample for sample in samples if sample.name != "fairness_build_info"], expected)
+
+
+def test_a_renderer_reuses_the_lines_of_a_gauge_only_while_its_labels_and_values_are_the_same():
+    def samples(group, value):
+        return gauges.gauge_samples([Gauge("up", {}, 1), Gauge("predictions", {"group": group}, value)], {"model": "m"})
+
+    renderer = exposition.Renderer()
+    first = renderer.render(samples("a", 1))
+    for group, value in [("a", 2), ("b", 2), ("b", math.nan), ("b", math.nan), ("b", 0.0), ("b", -0.0)]:
+        rendered = renderer.render(samples(group, value))
+        assert rendered == exposition.render(samples(group, value))
+        assert rendered["up"] is first["up"]
+    assert renderer.render(gauges.gauge_samples([], {})) == {}
