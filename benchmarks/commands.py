@@ -49,7 +49,7 @@ def main(*sizes: int) -> None:
             row(f"{rows:,} rows", "check", "audit", "run, to first load", "/metrics", "/")
             for shape, models in SHAPES.items():
                 shape_figures(shape, log.config(Path(name, f"{rows} {shape}"), models), len(models))
-            texts = Log(server.create_database(), rows, time.time(), text_ids=True, minutes_to_come=0).build()
+            texts = Log(server.create_database(), rows, time.time(), ids="text", minutes_to_come=0).build()
             shape_figures("text ids", texts.config(Path(name, f"{rows} text ids"), {"m": model()}), 1)
             usual = ("-c", Path(name, f"{rows} usual", "fairness.yaml"))
             row("init", figure("init", log.url, "--table", "predictions"))

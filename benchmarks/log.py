@@ -9,6 +9,7 @@ import psycopg
 DAY = 86400
 SERVER_SETTINGS = {"shared_buffers": "4GB", "max_wal_size": "16GB", "maintenance_work_mem": "1GB", "autovacuum": "off"}
 
+_IDS = {"integer": "i::bigint", "uuid": "md5(i::text)::uuid", "text": "md5(i::text)"}
 _WIDE = """,
     18 + floor(random() * 60)::int AS age, 'region ' || floor(random() * 10) AS region,
     floor(random() * 3)::int AS channel, random() < 0.1 AS disabled, 'customer ' || floor(random() * 40) AS customer,
@@ -23,7 +24,7 @@ class Log:
     url: str
     rows: int
     end: float
-    text_ids: bool = False
+    ids: str = "integer"  # or uuid, or text; both are in random order
     duplicates: bool = False  # one outcome in twenty is corrected an hour later
     wide: bool = False  # with columns for every option
     minutes_to_come: int = 140
@@ -37,7 +38,7 @@ class Log:
     def build(self) -> Log:
         step, end = 30 * DAY / self.rows, f"to_timestamp({self.end})"
         last = self.rows + int(self.minutes_to_come * 60 / step)
-        key = "md5(i::text)" if self.text_ids else "i::bigint"
+        key = _IDS[self.ids]
         again = "UNION ALL SELECT prediction_id, 1 - repaid, loaded_at + '1h' FROM first WHERE random() < 0.05"
         self.execute(
             "SELECT setseed(0.5)",
@@ -58,6 +59,7 @@ class Log:
                 f"CREATE INDEX ON {table} ({time})",
                 f"CREATE UNLOGGED TABLE coming_{table} AS SELECT * FROM {table} WHERE {time} > {end}",
                 f"DELETE FROM {table} WHERE {time} > {end}",
+                f"CREATE INDEX ON coming_{table} ({time})",
             )
         self.execute(
             "ALTER TABLE predictions ADD PRIMARY KEY (id)", "CREATE INDEX ON outcomes (prediction_id)", "VACUUM ANALYZE"

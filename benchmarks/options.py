@@ -3,7 +3,6 @@
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
@@ -60,9 +59,8 @@ def main(rows: int = 10_000_000) -> None:
             one.refresh(start)
             loads[name] = clock.seconds
             # Features and the baseline are counted once in many refreshes, so each bears a share of that.
-            bare = replace(one.monitor.count_cache, counts=replace(one.monitor.count_cache.counts, feature_counts=None))
             share = 60 / feature_interval(one.monitor.resolved.model)
-            slow[name] = share * timed(lambda one=one, bare=bare: one.monitor._with_feature_counts(bare, start))
+            slow[name] = share * timed(lambda monitor=one.monitor: monitor._with_feature_counts(monitor.count_cache))
         costs = {name: [] for name in watched}
         for minute in range(1, 61):
             log.arrive(start + 60 * minute)

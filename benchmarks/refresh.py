@@ -1,17 +1,24 @@
-"""Refreshes against re-running the best hand-written query: python -m benchmarks.refresh [ROWS [text|duplicates]]"""
+"""Refreshes against re-running the best hand-written query: python -m benchmarks.refresh [ROWS [SHAPE]]
+
+SHAPE is integer, uuid or text for the ids, or duplicates. With SHAPE `clock`, daemons run on the real clock instead.
+"""
 
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 from benchmarks.log import DAY, SERVER_SETTINGS, Log, model
 from benchmarks.measuring import Watched, peak_megabytes, row, timed
 from exporter.core.counts import CONFLICT, TOTAL, UNKNOWN, Aggregation, AggregationKind
 from tests.servers import Exporter, Postgres, wait_until
 
+_CYCLE = 720  # refreshes in the default `recount_every`
+_PATHS = {"with inserted_at": True, "without": False}
 _LATEST = "(SELECT DISTINCT ON (prediction_id) * FROM outcomes ORDER BY prediction_id, loaded_at DESC) outcomes"
 _UNORDERED = f"""(SELECT prediction_id,
     CASE WHEN min(repaid) = max(repaid) THEN min(repaid) ELSE {CONFLICT} END AS repaid
@@ -39,13 +46,22 @@ def best_query(log: Log) -> float:
 
 
 def is_exact(log: Log, watched: Watched) -> bool:
+    """Returns whether the counts equal a full count, in every prediction and in the outcomes of matured buckets."""
+    cache = watched.monitor.count_cache
     resolved = _LATEST if watched.monitor.resolved.model.outcomes.inserted_at else _UNORDERED
     full = log.execute("SET work_mem = '1GB'", counting(log, "floor(date_part('epoch', created_at) / 3600)", resolved))
-    truth = Counter({(b, f"{race} & {sex}", p, UNKNOWN if y is None else y): n for b, race, sex, p, y, n in full})
-    counts = watched.monitor.count_cache.counts.by_aggregation[Aggregation(AggregationKind.OUTCOMES, "race & sex"), ""]
-    cells = (counts.cells[index] for index in counts.cell)
-    entries = zip(counts.bucket.tolist(), cells, counts.values[:, 0].tolist(), strict=True)
-    return truth == Counter({(b, cell.group, cell.prediction, cell.outcome): n for b, cell, n in entries})
+    counts = cache.counts.by_aggregation.get((Aggregation(AggregationKind.OUTCOMES, "race & sex"), ""))
+    unmatured = (watched.now - 2 * DAY) // 3600
+    difference = Counter()
+    for bucket, race, sex, prediction, outcome, rows in full:
+        if bucket >= cache.first:
+            difference[
+                bucket, f"{race} & {sex}", prediction, UNKNOWN if outcome is None or bucket >= unmatured else outcome
+            ] += rows
+    for bucket, index, (rows, *_) in zip(counts.bucket, counts.cell, counts.values, strict=True) if counts else ():
+        cell = counts.cells[index]
+        difference[bucket, cell.group, cell.prediction, UNKNOWN if bucket >= unmatured else cell.outcome] -= rows
+    return not any(difference.values())
 
 
 def restart(log: Log, watched: Watched, folder: Path) -> tuple[float, float]:
@@ -54,7 +70,9 @@ def restart(log: Log, watched: Watched, folder: Path) -> tuple[float, float]:
     watched.monitor.retire()
     by_aggregation = watched.monitor.count_cache.counts.by_aggregation
     total = by_aggregation[TOTAL, ""].values[:, 0].sum()
-    log.execute("INSERT INTO predictions (id, created_at, approved) VALUES ('0', now(), true)")
+    log.execute(
+        "INSERT INTO predictions (id, created_at, approved) SELECT id, now(), true FROM coming_predictions LIMIT 1"
+    )
     daemon = Exporter("run", "-c", log.config(folder, {"m": model()}))
     began = time.perf_counter()
     with daemon:
@@ -66,34 +84,72 @@ def restart(log: Log, watched: Watched, folder: Path) -> tuple[float, float]:
         return seconds, peak_megabytes(daemon.process.pid)
 
 
-def main(rows: int = 10_000_000, shape: str = "") -> None:
+def simulate(server: Postgres, folder: Path, rows: int, shape: str) -> None:
+    """Times the refreshes of one whole cycle of the sweep, on a simulated clock."""
+    start = time.time() - (_CYCLE + 5) * 60
+    ids = "integer" if shape == "duplicates" else shape
+    log = Log(server.create_database(), rows, start, ids, shape == "duplicates", minutes_to_come=_CYCLE + 10).build()
+    query = best_query(log)
+    watched = {path: Watched(log.url, model(inserted_at=on), folder / path, start) for path, on in _PATHS.items()}
+    loads = {path: one.refresh(start) for path, one in watched.items()}
+    costs = {path: [] for path in _PATHS}
+    for minute in range(1, _CYCLE + 1):
+        log.arrive(start + 60 * minute)
+        for path, one in watched.items():
+            costs[path].append(one.refresh(start + 60 * minute))
+    row(f"{rows:,} rows, {shape}", "seconds", "the query ÷ this")
+    row("the best hand-written query", query, 1)
+    for path in _PATHS:
+        assert watched[path].monitor.count_cache.whole_recount_at > start, "the sweep was left out"
+        figures = {
+            "mean of the first 15 refreshes": mean(costs[path][:15]),
+            "mean of a whole cycle": mean(costs[path]),
+            "median refresh": median(costs[path]),
+            "longest refresh": max(costs[path]),
+            "first load": loads[path],
+        }
+        for name, seconds in figures.items():
+            row(f"{name}, {path}", seconds, query / seconds)
+        row(f"equal to a full count, {path}", is_exact(log, watched[path]), "")
+    seconds, megabytes = restart(log, watched["with inserted_at"], folder / "with inserted_at")
+    row(f"restart to first correct scrape ({megabytes:.0f} MB)", seconds, query / seconds)
+
+
+def on_the_real_clock(server: Postgres, folder: Path, rows: int) -> None:
+    """Reads the first 15 refreshes of four daemons from their own gauge, while rows arrive every five seconds."""
+    logs = {ids: Log(server.create_database(), rows, time.time(), ids).build() for ids in ("integer", "uuid")}
+    queries = {ids: best_query(log) for ids, log in logs.items()}
+    daemons, durations = {}, defaultdict(dict)  # each daemon's by the time of the refresh
+
+    def watch() -> None:
+        time.sleep(5)
+        for log in logs.values():
+            log.arrive(time.time())
+        for key, daemon in daemons.items():
+            scrape = daemon.scrape()
+            for began in scrape.select("fairness_last_refresh_timestamp_seconds"):
+                durations[key][began.value] = scrape.value("fairness_refresh_duration_seconds")
+
+    with ExitStack() as stack:
+        for ids, path in product(logs, _PATHS):
+            config = logs[ids].config(folder / ids / path, {"m": model(inserted_at=_PATHS[path])})
+            daemons[ids, path] = stack.enter_context(Exporter("run", "-c", config))
+            while not durations[ids, path]:
+                watch()
+        while min(map(len, durations.values())) <= 15:
+            watch()
+        row(f"{rows:,} rows", "query", "mean of the first 15 refreshes", "the query ÷ this", "peak MB")
+        for (ids, path), daemon in daemons.items():
+            seconds = mean([*durations[ids, path].values()][1:16])
+            row(f"{ids}, {path}", queries[ids], seconds, queries[ids] / seconds, peak_megabytes(daemon.process.pid))
+
+
+def main(rows: int = 10_000_000, shape: str = "integer") -> None:
     with Postgres(SERVER_SETTINGS) as server, tempfile.TemporaryDirectory() as name:
-        start, folder = time.time() - 130 * 60, Path(name)
-        log = Log(
-            server.create_database(), rows, start, text_ids=shape == "text", duplicates=shape == "duplicates"
-        ).build()
-        query = best_query(log)
-        paths = {"with inserted_at": True, "without": False}
-        watched = {path: Watched(log.url, model(inserted_at=on), folder / path, start) for path, on in paths.items()}
-        loads = {path: one.refresh(start) for path, one in watched.items()}
-        costs = {path: [] for path in paths}
-        for minute in range(1, 61):
-            log.arrive(start + 60 * minute)
-            for path, one in watched.items():
-                costs[path].append(one.refresh(start + 60 * minute))
-        row(f"{rows:,} rows {shape}", "seconds", "the query ÷ this")
-        row("the best hand-written query", query, 1)
-        for path in paths:
-            row(f"mean refresh {path}", mean(costs[path]), query / mean(costs[path]))
-            row(f"longest refresh {path}", max(costs[path]), query / max(costs[path]))
-            row(f"first load {path}", loads[path], query / loads[path])
-        # Writes have stopped. New outcomes settle in five minutes on the fast path, and within a sweep without it.
-        for path, minutes in (("with inserted_at", 6), ("without", 60)):
-            for minute in range(61, 61 + minutes):
-                watched[path].refresh(start + 60 * minute)
-            row(f"equal to a full count, {path}", is_exact(log, watched[path]), "")
-        seconds, megabytes = restart(log, watched["with inserted_at"], folder / "with inserted_at")
-        row(f"restart to first correct scrape ({megabytes:.0f} MB)", seconds, query / seconds)
+        if shape == "clock":
+            on_the_real_clock(server, Path(name), rows)
+        else:
+            simulate(server, Path(name), rows, shape)
 
 
 if __name__ == "__main__":

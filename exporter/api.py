@@ -5,6 +5,9 @@ Times are ISO 8601 text, and lengths are text such as `7d`. A mistake in them, i
 this module is quick.
 """
 
+# The annotations name types that are slow to import, so they must stay text when a signature is inspected.
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -138,14 +141,17 @@ def run_once(config: str | Path = DEFAULT_CONFIG, *, progress: BeginWork = _sile
 
     It neither reads nor writes the state database.
     """
-    from exporter.daemon.monitor import Monitor
+    from exporter.daemon.monitor import Monitor, share_scans
     from exporter.daemon.publisher import Publisher
 
     settings, models, databases = _open_models(config, None)
     publisher, worked = Publisher(), True
-    for name, resolved in models.items():
+    monitors = {
+        name: Monitor(model, databases[name], publisher, settings.interval_of(name)) for name, model in models.items()
+    }
+    share_scans(monitors.values())
+    for name, monitor in monitors.items():
         progress(f"{name}: refreshing")
-        monitor = Monitor(resolved, databases[name], publisher, settings.interval_of(name))
         worked &= monitor.refresh(whole=True) and not monitor.health.problems
     return publisher.exposition(), worked
 

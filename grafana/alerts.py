@@ -255,6 +255,14 @@ _EXPORTER = (
         description=f"Some counts were last checked {_DURATION} ago, so late changes to old rows may be missing.",
     ),
     Alert(
+        name="FairnessCatchingUp",
+        severity="warning",
+        wait="1h",
+        expression=f"{_by_model('catching_up')} == 1\nunless {_FAILING}",
+        summary=f"{_MODEL_NAME}: past rows keep changing",
+        description="Many past rows have been changing for an hour, and no breach can open or end until they stop.",
+    ),
+    Alert(
         name="FairnessStateUnavailable",
         severity="warning",
         wait="10m",

@@ -21,8 +21,9 @@ class DashboardStatus(IntEnum):
     SILENT = 4
     WIDENING = 5
     SUSPECTED = 6
-    FAILING = 7
-    BREACH = 8
+    CATCHING_UP = 7
+    FAILING = 8
+    BREACH = 9
 
 
 STATUS_WORDS: Words = {
@@ -33,6 +34,7 @@ STATUS_WORDS: Words = {
     DashboardStatus.SILENT.value: ("Predictions stopped", GREY),
     DashboardStatus.WIDENING.value: ("Widening", "yellow"),
     DashboardStatus.SUSPECTED.value: ("Suspected", "orange"),
+    DashboardStatus.CATCHING_UP.value: ("Catching up", GREY),
     DashboardStatus.FAILING.value: ("Refresh failing", "purple"),
     DashboardStatus.BREACH.value: ("Breach", "red"),
 }
@@ -79,6 +81,7 @@ def model_statuses(*scope: str) -> str:
     faults = f"reason=~{any_of(reason.label for reason in _FAULTS)}"
     parts = [
         _as_status(DashboardStatus.FAILING, gauge("up", "model", *scope, pick="min") + " == 0"),
+        _as_status(DashboardStatus.CATCHING_UP, gauge("catching_up", "model", *scope) + " == 1"),
         _as_status(DashboardStatus.SILENT, overdue(lambda name: gauge(name, "model", *scope))),
         _as_status(DashboardStatus.WITHHELD, gauge("withheld", "model", *scope, faults)),
         _as_status(DashboardStatus.NOT_JUDGED, gauge(EVERY_MODEL, "model", *scope)),

@@ -51,6 +51,12 @@ def at(seconds):
     return datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None)
 
 
+def never_small(monkeypatch):
+    """Makes every source be refreshed as a large one is, by probes and partial recounts."""
+    monkeypatch.setattr("exporter.refresh.refresher._FEW_ROWS", 0)
+    monkeypatch.setattr("exporter.refresh.refresher._FEW_ROWS_IF_QUICK", 0)
+
+
 class Raw(str):
     """A raw value is SQL that is inserted as it stands."""
 

@@ -158,6 +158,17 @@ groups:
           summary: '{{ .Labels.model }}: recounts are behind'
           description: Some counts were last checked {{ humanizeDuration .Value }} ago, so late changes to old rows may be missing.
           runbook_url: docs/alerts.md#fairnessrecountbehind
+      - alert: FairnessCatchingUp
+        expr: |-
+          max by (cluster, namespace, job, model) (last_over_time(fairness_catching_up[5m])) == 1
+          unless min by (cluster, namespace, job, model) (last_over_time(fairness_up[5m])) == 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ .Labels.model }}: past rows keep changing'
+          description: Many past rows have been changing for an hour, and no breach can open or end until they stop.
+          runbook_url: docs/alerts.md#fairnesscatchingup
       - alert: FairnessStateUnavailable
         expr: min by (cluster, namespace, job, model) (last_over_time(fairness_state_up[5m])) == 0
         for: 10m

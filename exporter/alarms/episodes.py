@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from math import isfinite
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class EndReason(StrEnum):
     RULE_CHANGED = "the rule was changed"
     RULE_REMOVED = "the rule was removed"
     REDEFINED = "the model's columns or groups changed"
+    CORRECTED = "not confirmed again after its rows were changed in the source"
     UPGRADED = "not confirmed again after an upgrade"
 
 
@@ -86,6 +87,16 @@ class Alarms:
     cleared: tuple[tuple[AlarmSubject, float], ...] = ()  # predictions before this time are no longer evidence
     widening: tuple[tuple[AlarmSubject, bool], ...] = ()
     signals: tuple[FeedbackSignal, ...] = ()
+    doubted: frozenset[AlarmSubject] = frozenset()  # breaches that the next evaluation must confirm afresh
+
+    def after_small_change(self) -> Self:
+        """Returns alarms whose next evaluation takes the latest look again."""
+        return replace(self, scanned=self.scanned - 1)
+
+    def after_large_change(self, since: float, until: float) -> Self:
+        """Returns alarms whose next evaluation takes again every look that read predictions of these times."""
+        doubted = {episode.subject for episode in self.open if episode.began < until and since < episode.confirmed}
+        return replace(self, scanned=min(self.scanned - 1, since), doubted=frozenset(doubted))
 
 
 def judged_subjects(verdict: Verdict) -> Iterator[tuple[int, AlarmSubject]]:
@@ -109,8 +120,8 @@ class EpisodeTracker:
         self._now = now
         self._open = {episode.subject: episode for episode in alarms.open}
         self._ended: list[Episode] = []
-        # The config now counts differently for these, so they go on only if the new counts confirm them too.
-        self._redefined: dict[AlarmSubject, Episode] = {}
+        # The config or the source has changed under these, so they go on only if the new counts confirm them too.
+        self._doubted: dict[AlarmSubject, tuple[Episode, EndReason]] = {}
         self._cleared: dict[AlarmSubject, float] = {}
         for subject, floor in alarms.cleared:
             rule = self._rule_for(subject)
@@ -131,9 +142,8 @@ class EpisodeTracker:
         """
         published = {(episode.subject, episode.started) for episode in self._earlier.open}
         ended = [episode for episode in self._ended if (episode.subject, episode.started) in published]
-        for subject, episode in self._redefined.items():
+        for subject, (episode, reason) in self._doubted.items():
             if subject not in self._open:
-                reason = EndReason.REDEFINED if episode.rule.definitions else EndReason.UPGRADED
                 ended.append(replace(episode, ended=self._now, end_reason=reason.value))
         starts = dict(published - {(episode.subject, episode.started) for episode in ended})
         still_open = [
@@ -146,9 +156,10 @@ class EpisodeTracker:
         return replace(alarms, open=tuple(still_open), ended=tuple(ended), cleared=cleared)
 
     def follow_scans(self, history: History, rule: Rule) -> None:
-        """Takes the looks that were not taken before. For a new or changed rule, that is all that the counts allow."""
+        """Takes the looks that were not taken before. For a new rule or a doubted breach, it takes all of them."""
         scope = history.attribute_counts.scope
-        scanned = self._earlier.scanned if self._was_scanned(rule, scope.attribute) else None
+        is_doubted = any((each.metric, each.scope) == (rule.metric, scope) for each in self._doubted)
+        scanned = self._earlier.scanned if self._was_scanned(rule, scope.attribute) and not is_doubted else None
         for scan in scans(history, rule, scanned):
             for group, name in enumerate(scan.groups):
                 subject = AlarmSubject(rule.metric, rule.window, scope, name)
@@ -186,7 +197,7 @@ class EpisodeTracker:
         """Ends the episodes of groups without rows in the retained buckets while others go on, as after a renaming."""
         if not any(_groups_in(counts.by_aggregation[TOTAL, segment], retained) for segment in counts.segments):
             # Without any rows nothing can be judged afresh, so what was open stays open.
-            for subject, episode in self._redefined.items():
+            for subject, (episode, _) in self._doubted.items():
                 self._open[subject] = replace(episode, rule=self._rule_for(subject) or episode.rule)
             return
         for subject, episode in list(self._open.items()):
@@ -207,7 +218,10 @@ class EpisodeTracker:
         elif not episode.rule.same_limits(rule):
             self._end(episode, EndReason.RULE_CHANGED, self._now)
         elif not episode.rule.same_data(rule, subject.scope.attribute):
-            self._redefined[subject] = self._open.pop(subject)
+            reason = EndReason.REDEFINED if episode.rule.definitions else EndReason.UPGRADED
+            self._doubted[subject] = self._open.pop(subject), reason
+        elif subject in self._earlier.doubted:
+            self._doubted[subject] = self._open.pop(subject), EndReason.CORRECTED
         else:
             self._open[subject] = replace(episode, rule=rule)
 

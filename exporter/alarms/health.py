@@ -20,6 +20,7 @@ class Health:
     error: str = ""  # why the last refresh failed
     problems: tuple[str, ...] = ()  # faults that left the refresh working, such as a withheld attribute
     progress: float | None = None  # of a long count, from 0 to 1
+    catching_up: bool | None = None  # with a large change to past rows, during which no rule is scanned
     duration: float | None = None
     last_refresh: float | None = None
     last_prediction: float | None = None

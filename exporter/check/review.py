@@ -155,7 +155,7 @@ def _describe_outcomes(schema: SourceSchema, outcomes: Outcomes) -> Iterator[str
         yield f"Metrics that need outcomes wait {format_duration(outcomes.matures_after)} after a prediction."
     if schema.inserted_at:
         column, time_format = column_name(schema.inserted_at.column), _time_format(schema.inserted_at)
-        use = "too coarse to find new outcomes by" if schema.inserted_at.dates else "which finds new outcomes"
+        use = "too coarse to find late outcomes by" if schema.inserted_at.dates else "which finds late outcomes"
         yield f"The latest outcome wins, by {column} ({time_format}), {use}."
 
 

@@ -66,7 +66,7 @@ def outcome_faults(schema: SourceSchema, start: int, now: int, *, labelled: bool
     elif unmatched > 0:
         yield fact(f"{finding}, and are ignored.")
 
-    consequence = "only the slower recounts find those outcomes"
+    consequence = "those outcomes cannot be ordered, and may be seen late"
     if schema.inserted_at:
         summary = summarise_times(table, schema.inserted_at, start, now)
         yield from time_faults(schema.inserted_at, summary, consequence)
@@ -87,7 +87,7 @@ def index_advice(schema: SourceSchema) -> Iterator[Note]:
     if schema.outcome_id:
         outcome_columns.append(schema.outcome_id)
     if schema.id and schema.inserted_at and not schema.inserted_at.dates:
-        # A refresh finds new outcomes by `inserted_at`, and then their predictions by id.
+        # A refresh finds late outcomes by `inserted_at`, and then their predictions by id.
         outcome_columns.append(schema.inserted_at.column)
         prediction_columns.append(schema.id)
 

@@ -41,7 +41,7 @@ def describe_traffic(resolved: ResolvedModel, counts: Counts, evaluation: Evalua
                 "check that favorable, and the lists of predictions and labels, are the right way round"
             )
     for reason, rows in evaluation.unusable.items():
-        if rows:
+        if rows and reason != "invalid_time":  # the notes on the time column say more about those
             yield warning(f"{key}: {count_with_noun(rows, 'row')} left out as {reason}. {UNUSABLE_REASONS[reason]}")
     whole_span = (window.matured[0], window.recent[1])
     for attribute in resolved.spec.attributes:

@@ -83,7 +83,7 @@ class ModelConfig(ConfigSection):
     bucket: Duration | None = None
     interval: Duration | None = None
     schedule: str | None = None
-    recount_every: Duration | None = None
+    recount_every: Duration = 12 * HOUR
     features_every: Duration | None = None
     min_group_size: int = Field(30, ge=1)
     max_groups: int = Field(100, ge=1, le=1000)

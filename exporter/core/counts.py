@@ -27,10 +27,10 @@ Counts are immutable, so every change returns a copy. A range from `start` to `s
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -52,6 +52,8 @@ UNLISTED = -2  # in neither list, or not a number
 CONFLICT = -3  # outcome rows that disagree and cannot be ordered
 NO_RATE = -4  # a prediction whose sample rate is not in (0, 1]
 ABSENT_NEGATIVE, ABSENT_POSITIVE = 2, 3  # no outcome is stored, and `absent_means` says what that means
+
+NO_PROBABILITY = "no probability"  # the level, in an aggregation of outcomes, of rows whose score is outside 0 to 1
 
 _MAX_KEPT_TOTALS = 32  # by one `BucketCounts`; a refresh asks for about two for each window
 
@@ -222,7 +224,6 @@ class CountResult:
 
     by_aggregation: CountsByAggregation = field(default_factory=dict)
     too_many_values: frozenset[Aggregation] = frozenset()  # not fetched, for having too many distinct values
-    future_outcome_buckets: frozenset[int] = frozenset()  # these hold an outcome with a future `inserted_at`
     newest: float | None = None  # the time of the latest prediction
 
 
@@ -253,6 +254,7 @@ class Counts:
     too_many_values: frozenset[Aggregation] = frozenset()  # withheld for having too many distinct values
     closed: int = 0  # buckets before this one were counted after their last prediction was due
     feature_counts: FeatureCounts | None = None
+    without_time: dict[str, int] = field(default_factory=dict)  # by segment, the rows that no bucket can hold
 
     @property
     def segments(self) -> list[str]:
@@ -274,32 +276,7 @@ class Counts:
                 by_aggregation[key] = old
             else:
                 by_aggregation[key] = old.replacing(start, stop, fresh.get(key) or _empty_like(old))
-        return self._with_counts(by_aggregation)
-
-    def with_rows_moved(self, before: CountsByAggregation, after: CountsByAggregation) -> tuple[Self, set[int]]:
-        """Returns a copy with `before` subtracted and `after` added, as when outcomes move rows between cells.
-
-        It also returns the overdrawn buckets: those in which a cell held fewer rows than `before` takes from it.
-        """
-        by_aggregation = dict(self.by_aggregation)
-        overdrawn: set[int] = set()
-        for key, either in (before | after).items():
-            empty = _empty_like(either)
-            old, taken, added = by_aggregation.get(key, empty), before.get(key, empty), after.get(key, empty)
-            cells, [taken_cell, added_cell] = _merge_cells(old, taken, added)
-
-            # Only the range of buckets that changes is sorted again.
-            buckets = np.concatenate([taken.bucket, added.bucket])
-            changed = old.between(int(buckets.min()), int(buckets.max()) + 1)
-            current = old.bucket[changed], old.cell[changed], old.values[changed]
-
-            remaining = sum_entries([current, (taken.bucket, taken_cell, -taken.values)], len(cells))
-            bucket, _, values = remaining
-            overdrawn.update(bucket[values[:, 0] < 0].tolist())
-
-            moved = sum_entries([remaining, (added.bucket, added_cell, added.values)], len(cells))
-            by_aggregation[key] = _splice(old, changed, cells, moved)
-        return self._with_counts(by_aggregation), overdrawn
+        return replace(self, by_aggregation={key: counts for key, counts in by_aggregation.items() if counts.cells})
 
     def with_too_many_values(self, aggregations: Iterable[Aggregation]) -> Self:
         """Returns a copy in which these aggregations are dropped, and marked as having too many values."""
@@ -322,33 +299,27 @@ class Counts:
         keys = [*self.by_aggregation, *(features.by_aggregation if features else ())]
         if not fewest or all(segment in named for _, segment in keys):
             return self
+        pooled = partial(sum_segments, rename=lambda segment: segment if segment in named else RARE)
         if features:
             features = replace(
-                features,
-                by_aggregation=_pool_rare_segments(features.by_aggregation, named),
-                baseline=_pool_rare_segments(features.baseline, named),
+                features, by_aggregation=pooled(features.by_aggregation), baseline=pooled(features.baseline)
             )
-        return replace(self, by_aggregation=_pool_rare_segments(self.by_aggregation, named), feature_counts=features)
-
-    def _with_counts(self, by_aggregation: CountsByAggregation) -> Self:
-        """Returns a copy that holds these bucket counts, apart from the empty ones."""
-        return replace(self, by_aggregation={key: counts for key, counts in by_aggregation.items() if counts.cells})
+        return replace(self, by_aggregation=pooled(self.by_aggregation), feature_counts=features)
 
 
-def _pool_rare_segments(by_aggregation: CountsByAggregation, named: set[str]) -> CountsByAggregation:
-    """Returns the counts of the `named` segments as they are, and the sum of all others as the segment (rare)."""
-    pooled: CountsByAggregation = {}
-    rare: dict[Aggregation, list[BucketCounts]] = defaultdict(list)
+def sum_segments(by_aggregation: CountsByAggregation, rename: Callable[[str], str | None]) -> CountsByAggregation:
+    """Returns the counts under the segments' new names. Those that share a name are added, and None drops one."""
+    renamed: dict[CountsKey, list[BucketCounts]] = defaultdict(list)
     for (aggregation, segment), counts in by_aggregation.items():
-        if segment in named and segment != RARE:
-            pooled[aggregation, segment] = counts
-        else:
-            rare[aggregation].append(counts)
-    for aggregation, parts in rare.items():
-        cells, indexes = _merge_cells(_empty_like(parts[0]), *parts)
-        entries = [(part.bucket, cell, part.values) for part, cell in zip(parts, indexes, strict=True)]
-        pooled[aggregation, RARE] = bucket_counts_from_entries(cells, *sum_entries(entries, len(cells)))
-    return pooled
+        if (name := rename(segment)) is not None:
+            renamed[aggregation, name].append(counts)
+    return {key: parts[0] if len(parts) == 1 else _sum_of(parts) for key, parts in renamed.items()}
+
+
+def _sum_of(parts: Sequence[BucketCounts]) -> BucketCounts:
+    cells, indexes = _merge_cells(_empty_like(parts[0]), *parts)
+    entries = [(part.bucket, cell, part.values) for part, cell in zip(parts, indexes, strict=True)]
+    return bucket_counts_from_entries(cells, *sum_entries(entries, len(cells)))
 
 
 def _empty_like(counts: BucketCounts) -> BucketCounts:
@@ -367,18 +338,6 @@ def _merge_cells(first: BucketCounts, *others: BucketCounts) -> tuple[list[Cell]
         indexes = np.array([index_of.setdefault(cell, len(index_of)) for cell in other.cells], dtype=np.int64)
         renumbered.append(indexes[other.cell])
     return list(index_of), renumbered
-
-
-def _splice(old: BucketCounts, replaced: slice, cells: list[Cell], entries: Entries) -> BucketCounts:
-    """Returns `old` with `entries` in place of a slice of its own. `cells` must begin with the cells of `old`."""
-
-    def spliced(kept: NDArray[Any], added: NDArray[Any]) -> NDArray[Any]:
-        return np.concatenate([kept[: replaced.start], added, kept[replaced.stop :]], dtype=kept.dtype)
-
-    bucket, cell, values = entries
-    return bucket_counts_from_entries(
-        cells, spliced(old.bucket, bucket), spliced(old.cell, cell), spliced(old.values, values)
-    )
 
 
 def sum_entries(parts: Sequence[Entries], size: int) -> Entries:
@@ -409,18 +368,11 @@ def bucket_counts_from_entries(
     return BucketCounts(tuple(cells), bucket, cell.astype(np.int32, copy=False), values)
 
 
-def rows_by_bucket(by_aggregation: CountsByAggregation, start: int, stop: int, *, with_outcome: bool = False) -> Floats:
-    """Returns the number of logged predictions in each bucket from `start` to `stop`, over all segments.
-
-    With `with_outcome`, it counts only those for which an outcome is stored.
-    """
+def rows_by_bucket(by_aggregation: CountsByAggregation, start: int, stop: int) -> Floats:
+    """Returns the number of logged predictions in each bucket from `start` to `stop`, over all segments."""
     total = np.zeros(stop - start)
     for (aggregation, _), counts in by_aggregation.items():
         if aggregation == TOTAL:
             entries = counts.between(start, stop)
-            rows = counts.values[entries, 0]
-            if with_outcome:
-                labelled = np.array([cell.labelled for cell in counts.cells])
-                rows = rows * labelled[counts.cell[entries]]
-            total += np.bincount(counts.bucket[entries] - start, rows, stop - start)
+            total += np.bincount(counts.bucket[entries] - start, counts.values[entries, 0], stop - start)
     return total

@@ -182,7 +182,7 @@ def _target_breaches(monitor: Monitor) -> tuple[Episode, ...]:
 
 
 def _can_judge(monitor: Monitor, breaches: Sequence[Episode]) -> bool:
-    """Returns whether the last refresh worked and judged a group in breach. With no breach, any group will do."""
+    """Returns whether the last refresh judged a group in breach, on whole counts. With no breach, any will do."""
     judged = {
         (verdict.table.scope, group)
         for verdict in monitor.evaluation.verdicts
@@ -192,7 +192,7 @@ def _can_judge(monitor: Monitor, breaches: Sequence[Episode]) -> bool:
     }
     in_breach = {(episode.subject.scope, episode.subject.group) for episode in breaches}
     relevant = judged & in_breach if in_breach else judged
-    return bool(monitor.health.up and relevant)
+    return bool(monitor.health.up and not monitor.health.catching_up and relevant)
 
 
 def reason_to_wait(cause: JobCause, cooldown: int, now: float, jobs: Sequence[Job]) -> str:

@@ -3,19 +3,23 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 
 from exporter.alarms.episodes import Alarms
 from exporter.alarms.evaluation import Evaluation, evaluate, stale_evaluation
 from exporter.alarms.health import Health
+from exporter.config.model import measures_of
 from exporter.config.resolve import ResolvedModel
 from exporter.core.errors import ExporterError
 from exporter.daemon.publisher import Publisher
 from exporter.metrics.spec import windows_at
 from exporter.refresh.cache import CountCache
+from exporter.refresh.changes import LargeChange, changed_rows, follow_change
 from exporter.refresh.refresher import Refresher
+from exporter.refresh.shared import SharedRefresher, models_that_can_share
 from exporter.source.connection import Database
 from exporter.source.features import count_features, feature_interval
 from exporter.source.query.validation import describe_too_many_values
@@ -51,11 +55,14 @@ class Monitor:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.resolved = resolved
+        self.database = database
         self.count_cache: CountCache | None = None
         self.alarms = Alarms()
         self.health = Health(interval=interval)
         self.evaluation = replace(stale_evaluation(resolved.spec, resolved.rules, self.alarms, clock()), withheld=())
         self.failures = 0  # in a row
+        self.shared: SharedRefresher | None = None  # refreshes it together with other models on its table
+        self._change: LargeChange | None = None  # the one that it is catching up with
         self._publisher = publisher
         self._clock = clock
         self._on_schedule = bool(resolved.model.schedule)
@@ -94,13 +101,11 @@ class Monitor:
         With `whole`, and always on a schedule, every bucket is counted again.
         """
         self._refresh_began = self._progress_reported = time.monotonic()
-        now = self._clock()
         try:
-            cache = self._refresher.refresh(self.count_cache, now, self._on_progress, whole=whole or self._on_schedule)
-            cache = self._with_feature_counts(cache, now)
+            cache = self._with_feature_counts(self._count(whole=whole or self._on_schedule))
             problems = self._report_problems(cache)
             with _FIRST_SCANS if self.alarms.rules != tuple(self.resolved.rules) else nullcontext():
-                self._evaluate_and_save(cache, now)
+                self._evaluate_and_save(cache)
         except _RetiredError:
             return False
         except Exception as error:  # noqa: BLE001 - one broken model must not disturb the others
@@ -109,7 +114,9 @@ class Monitor:
         if self.failures:
             log.info("%s: refreshing works again", self.resolved.name)
         self.failures = 0
-        self._end_refresh(up=True, error="", problems=problems, **self._freshness(cache))
+        self._end_refresh(
+            up=True, error="", problems=problems, catching_up=self._change is not None, **self._freshness(cache)
+        )
         return True
 
     def expire(self) -> None:
@@ -128,7 +135,7 @@ class Monitor:
             self._retired = True
             if self._state_store:
                 alarms = end_breaches(self.alarms, self._clock(), reason) if reason else replace(self.alarms, ended=())
-                self._state_store.save(self.count_cache, alarms, force=True)
+                self._state_store.save(None if self._change else self.count_cache, alarms, force=True)
 
     def _reaches_back_far_enough(self, cache: CountCache) -> bool:
         """Returns whether stored counts begin early enough for the present windows, which may have grown."""
@@ -147,13 +154,24 @@ class Monitor:
             log.info("%s: counting, %.0f%% done", self.resolved.name, 100 * share)
             self._update_health(progress=share)
 
-    def _with_feature_counts(self, cache: CountCache, now: float) -> CountCache:
-        """Returns the cache with current feature counts. They are counted when due, and after a whole recount."""
-        counts = cache.counts
-        if counts.feature_counts and cache.whole_recount_at != now:
-            age = now + 1 - counts.feature_counts.at
-            if 0 <= age < feature_interval(self.resolved.model):
-                return cache
+    def _count(self, *, whole: bool) -> CountCache:
+        """Returns a current count cache."""
+        now = self._clock()
+        if self.shared and (cache := self.shared.refresh(self.resolved.name, now, self._on_progress, self._change)):
+            return cache
+        changes = [self._change] if self._change else []
+        return self._refresher.refresh(self.count_cache, now, self._on_progress, whole=whole, changes=changes)
+
+    def _with_feature_counts(self, cache: CountCache) -> CountCache:
+        """Returns the cache with current feature counts.
+
+        They are counted when they are due, after a whole recount, and at the end of a large change.
+        """
+        counts, now = cache.counts, cache.refreshed
+        last = self.count_cache.counts.feature_counts if self.count_cache else None
+        rows_changed = cache.whole_recount_at == now or (self._change and self._change.is_over(cache))
+        if last and not rows_changed and 0 <= now + 1 - last.at < feature_interval(self.resolved.model):
+            return replace(cache, counts=replace(counts, feature_counts=last))
         windows = windows_at(self.resolved.spec, counts.width, now)
         starts = {window.name: window.recent[0] * counts.width for window in windows}
         feature_counts = count_features(self._reader, counts, starts, int(now) + 1, self._on_progress)
@@ -168,20 +186,48 @@ class Monitor:
                 log.error("%s", problem)
         return problems
 
-    def _evaluate_and_save(self, cache: CountCache, now: float) -> None:
+    def _evaluate_and_save(self, cache: CountCache) -> None:
         """Evaluates the rules on new counts, publishes the evaluation, and keeps the counts and the alarms."""
         with self._publishing:
             if self._retired:
                 raise _RetiredError
-            previous = self._state_store.load_alarms_once(self.alarms) if self._state_store else self.alarms
-            evaluation, alarms = evaluate(cache.counts, self.resolved.spec, self.resolved.rules, previous, now)
+            earlier = self._state_store.load_alarms_once(self.alarms) if self._state_store else self.alarms
+            change, earlier = self._follow_changes(cache, earlier)
+            spec, rules = self.resolved.spec, self.resolved.rules
+            evaluation, alarms = evaluate(cache.counts, spec, rules, earlier, cache.refreshed, previous=self.evaluation)
+            if change:  # half-loaded rows neither open a breach nor end one
+                alarms = replace(earlier, ended=())
+                evaluation = replace(
+                    evaluation, breaches=alarms.open, widening=dict(alarms.widening), signals=alarms.signals
+                )
             self._publish(evaluation)
             self._log_breach_changes(alarms)
-            self.count_cache = cache
-            self.alarms = alarms
+            self._log_catching_up(change)
+            self.count_cache, self.alarms, self._change = cache, alarms, change
             self._fresh_at = self._clock()
             if self._state_store:
-                self._state_store.save(cache, alarms, force=self._on_schedule)
+                # From the counts of before a change, a restart finds that change again.
+                self._state_store.save(None if change else cache, alarms, force=self._on_schedule)
+
+    def _follow_changes(self, cache: CountCache, alarms: Alarms) -> tuple[LargeChange | None, Alarms]:
+        """Returns the large change that is under way, and alarms that scan again whatever has finished changing."""
+        old = self.count_cache
+        if old is None or old.counts.width != cache.counts.width:
+            return None, alarms
+        changed = changed_rows(old, cache, measures_of(self.resolved.model)) * (cache.buckets < old.counts.closed)
+        change = follow_change(self._change, changed, cache, self._refresher.timing(cache))
+        if change is None:
+            return None, alarms.after_small_change() if changed.any() else alarms
+        # The next run on a schedule is too far off to wait for.
+        if change.is_over(cache) or self._on_schedule:
+            return None, alarms.after_large_change(change.start * cache.counts.width, change.stop * cache.counts.width)
+        return change, alarms
+
+    def _log_catching_up(self, change: LargeChange | None) -> None:
+        if change and not self._change:
+            log.info("%s: many past rows have changed; rules are scanned again once they stop", self.resolved.name)
+        elif self._change and not change:
+            log.info("%s: caught up with the changed rows", self.resolved.name)
 
     def _log_breach_changes(self, alarms: Alarms) -> None:
         continuing = {episode.subject for episode in self.alarms.open} - {episode.subject for episode in alarms.ended}
@@ -225,3 +271,17 @@ class Monitor:
             self.health = replace(self.health, state_up=state_up, **changes)  # type: ignore[arg-type]
             if not self._retired:
                 self._publisher.post_health(self.resolved.name, self.health)
+
+
+def share_scans(monitors: Iterable[Monitor]) -> None:
+    """Lets the monitors that read the same table in the same way, and equally often, read it once for all of them."""
+    alike: dict[tuple[Database, float], dict[str, Monitor]] = defaultdict(dict)
+    for monitor in monitors:
+        alike[monitor.database, monitor.health.interval][monitor.resolved.name] = monitor
+    for (database, interval), by_name in alike.items():
+        models = {name: monitor.resolved.model for name, monitor in by_name.items()}
+        for names in models_that_can_share(models):
+            stored = {name: by_name[name].count_cache for name in names}
+            shared = SharedRefresher(database, {name: models[name] for name in names}, interval, stored)
+            for name in names:
+                by_name[name].shared = shared

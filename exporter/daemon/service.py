@@ -22,7 +22,7 @@ from exporter.daemon.http.app import Users, make_app
 from exporter.daemon.http.retrain_route import RetrainRoute
 from exporter.daemon.http.server import Server, tls_context
 from exporter.daemon.job_scheduler import JobScheduler
-from exporter.daemon.monitor import Monitor
+from exporter.daemon.monitor import Monitor, share_scans
 from exporter.daemon.publisher import Publisher
 from exporter.prometheus.gauges import Gauge
 from exporter.source.connection import Database, open_sources
@@ -153,9 +153,11 @@ class Daemon:
             database.close()
         self.config = config
         self._databases = databases
-        for name, resolved in models.items():
-            if name not in self.monitors:
-                self._start_monitor(name, resolved)
+        started = [self._restored_monitor(resolved) for name, resolved in models.items() if name not in self.monitors]
+        share_scans(started)
+        for monitor in started:
+            self.monitors[monitor.resolved.name] = monitor
+            self._schedule(monitor)
         self._job_scheduler.apply_config(config, self.monitors)
 
     def _reusable_databases(self, config: Config) -> dict[str, Database]:
@@ -188,13 +190,15 @@ class Daemon:
             if removed:
                 self.publisher.remove(name)
 
-    def _start_monitor(self, name: str, resolved: ResolvedModel) -> None:
-        schedule = resolved.model.schedule
+    def _restored_monitor(self, resolved: ResolvedModel) -> Monitor:
+        name, schedule = resolved.name, resolved.model.schedule
         interval = cron_period(schedule, datetime.now(UTC)) if schedule else self.config.interval_of(name)
         monitor = Monitor(resolved, self._databases[name], self.publisher, interval, self.state)
-        self.monitors[name] = monitor
         monitor.restore()
+        return monitor
 
+    def _schedule(self, monitor: Monitor) -> None:
+        schedule, interval = monitor.resolved.model.schedule, monitor.health.interval
         first_run = datetime.now(UTC)
         task = {"args": [monitor], "id": _task_id(monitor)}
         if schedule is None:

@@ -199,7 +199,7 @@ def outcomes_in_own_table(
         problem = problem or "no column looks like a label (a table of events needs absent_means instead)"
     insert_times = [column.name for column in columns_named(columns, _INSERTED) if column.time]
     if insert_times:
-        entries.append(ConfigEntry("inserted_at", insert_times[0], "set once, on insert; makes refreshes cheaper"))
+        entries.append(ConfigEntry("inserted_at", insert_times[0], "orders corrections, and finds late outcomes"))
     return _outcomes_section(entries, problem)
 
 

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from exporter.core.counts import (
     ABSENT_NEGATIVE,
+    NO_PROBABILITY,
     TOTAL,
     UNKNOWN,
     Aggregation,
@@ -26,12 +27,17 @@ from exporter.core.counts import (
     Counts,
     Floats,
     Ints,
+    Measure,
     classes_in,
 )
 from exporter.core.values import AMBIGUOUS_GROUP, MISSING, RARE
 from exporter.metrics import confusion
 from exporter.metrics.confusion import NEGATIVE_STATE, STATES, UNKNOWN_STATE, UNUSABLE_STATE, ConfusionCounts
 from exporter.metrics.spec import AttributeSpec, ModelSpec, Requirement, Scope, Window
+
+# With a larger share outside 0 to 1, the scores are on another scale. One score alone may be more of a small log.
+_STRAY_SHARE = 0.01
+_STRAY_SHARE_OF_ONE = 0.1
 
 # Sums bucket counts by [span, cell, measure]. The flag asks for the matured spans in place of the recent ones.
 SpanSummer = Callable[[BucketCounts, bool], Floats]
@@ -45,6 +51,16 @@ def over_windows(windows: Sequence[Window]) -> SpanSummer:
         return bucket_counts.totals([window.matured if matured else window.recent for window in windows])
 
     return sum_windows
+
+
+def has_stray_scores(total: BucketCounts, spec: ModelSpec) -> bool:
+    """Returns whether a segment's scores are probabilities, except for one of them or for a very small share."""
+    is_outside = np.array([cell.level == NO_PROBABILITY for cell in total.cells])
+    if not is_outside.any():
+        return False
+    scored = np.bincount(total.cell, total.values[:, Measure.SCORED.index_in(spec.measures)], len(total.cells))
+    share = scored[is_outside].sum() / scored.sum()
+    return bool(share <= (_STRAY_SHARE_OF_ONE if total.rows[is_outside].sum() == 1 else _STRAY_SHARE))
 
 
 class _Layout(NamedTuple):
@@ -134,7 +150,20 @@ class GroupIndex:
         """Returns all that the matured confusion counts of these aggregations are built from, for any class."""
         found = filter(None, map(self.bucket_counts, kinds))
         sums = [(each.cells, summer(each, True).tobytes()) for each in found]
-        return self.spec, self._public_names, self._all_classes, self.classes, sums
+        return self.spec, self._public_names, self._all_classes, self.classes, self._has_stray_scores, sums
+
+    @cached_property
+    def _has_stray_scores(self) -> bool:
+        total = self.counts.by_aggregation.get((TOTAL, self.segment))
+        return total is not None and has_stray_scores(total, self.spec)
+
+    def without_stray_scores(self, kind: AggregationKind, sums: Floats) -> Floats:
+        """Returns sums by [span, cell, measure] in which a stray among probabilities counts as no score at all."""
+        if kind is not AggregationKind.OUTCOMES or not self._has_stray_scores:
+            return sums
+        is_stray = [cell.level == NO_PROBABILITY for cell in self._cells(kind)]
+        is_of_score = [measure in (Measure.SCORED, Measure.SCORE, Measure.SCORE_2) for measure in self.spec.measures]
+        return np.where(np.outer(is_stray, is_of_score), 0, sums)
 
     def levels(self, kind: AggregationKind) -> list[str | int]:
         """Returns the sorted decisions, versions or strata that occur in an aggregation."""
@@ -166,6 +195,9 @@ class GroupIndex:
         if kind is AggregationKind.DECISIONS:
             level_index = {level: _state(level) for level in self.levels(kind)}
             levels = STATES
+        elif kind is AggregationKind.OUTCOMES:
+            level_index = dict.fromkeys(self.levels(kind), 0)
+            levels = 1
         else:
             level_index = {level: index for index, level in enumerate(self.levels(kind))}
             levels = max(1, len(level_index))
@@ -250,7 +282,7 @@ class AttributeCounts:
         if bucket_counts is None:
             bucket_counts = BucketCounts((), np.empty(0, int), np.empty(0, np.int32), np.empty((0, len(measures))))
         shape, places = self._group_index.places(kind, self.scope.class_)
-        sums = summer(bucket_counts, matured)
+        sums = self._group_index.without_stray_scores(kind, summer(bucket_counts, matured))
         spans, span_size = len(sums), prod(shape)
         index = np.add.outer(np.arange(spans) * span_size, places)
         data = np.bincount(index.ravel(), sums.ravel(), spans * span_size).astype(float, copy=False)

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from exporter.core.counts import (
     CONFLICT,
+    NO_PROBABILITY,
     NO_RATE,
     TOTAL,
     UNKNOWN,
@@ -27,7 +28,14 @@ from exporter.core.counts import (
     Floats,
 )
 from exporter.core.values import RARE
-from exporter.metrics.attribute_counts import AttributeCounts, CountsView, SpanSummer, counts_by_attribute, over_windows
+from exporter.metrics.attribute_counts import (
+    AttributeCounts,
+    CountsView,
+    SpanSummer,
+    counts_by_attribute,
+    has_stray_scores,
+    over_windows,
+)
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.confusion import ANY, ConfusionCounts
 from exporter.metrics.data_quality_guards import Guards
@@ -292,9 +300,11 @@ def non_answers(counts: Counts, spec: ModelSpec, window: Window) -> dict[Scope, 
 
 
 UNUSABLE_REASONS = {
+    "invalid_time": "The time is NULL, or unreadable, so no window holds the row. These count in the whole table.",
     "missing_prediction": "The prediction, score or threshold is NULL or blank.",
     "unlisted_prediction": "The prediction is in neither list, or is not a number.",
     "invalid_sample_rate": "The sample rate is NULL, or not above 0 and at most 1.",
+    "invalid_score": "The score is outside 0 to 1 while nearly all others are within. Only the score is left out.",
     "unlisted_label": "The label is in neither list, or is not a number.",
     "conflicting_outcomes": "The outcome rows disagree and cannot be ordered.",
     "unlisted_decision": "The decision is in neither list.",
@@ -308,6 +318,7 @@ _UNUSABLE_OUTCOMES: dict[str | int, str] = {UNLISTED: "unlisted_label", CONFLICT
 # A model that lacks the requirement cannot have such rows, so it does not report the reason at all.
 _UNUSABLE_REASON_NEEDS = {
     "invalid_sample_rate": Requirement.SAMPLE_RATE,
+    "invalid_score": Requirement.SCORE,
     "unlisted_label": Requirement.OUTCOMES,
     "conflicting_outcomes": Requirement.OUTCOMES,
     "unlisted_decision": Requirement.DECISION,
@@ -315,27 +326,35 @@ _UNUSABLE_REASON_NEEDS = {
 
 
 def unusable_rows(counts: Counts, spec: ModelSpec, window: Window) -> dict[str, float]:
-    """Counts the unusable rows by reason, from the start of the window's matured span to the end of its recent one."""
+    """Counts the unusable rows by reason, in the window's recent and matured spans. Only matured outcomes count."""
     by_reason = {
         reason: 0.0
         for reason in UNUSABLE_REASONS
         if reason not in _UNUSABLE_REASON_NEEDS or _UNUSABLE_REASON_NEEDS[reason] in spec.provides
     }
+    by_reason["invalid_time"] = float(sum(counts.without_time.values()))
+    only_recent = max(window.recent[0], window.matured[1]), window.recent[1]
     for (aggregation, _), bucket_counts in counts.by_aggregation.items():
         if aggregation.attribute:
             continue
-        for cell, rows in _rows_by_cell(bucket_counts, window.matured[0], window.recent[1]):
-            if reason := _why_unusable(aggregation, cell):
-                by_reason[reason] += rows
+        stray_scores = aggregation == TOTAL and has_stray_scores(bucket_counts, spec)
+        for span in (window.matured, only_recent):
+            for cell, rows in _rows_by_cell(bucket_counts, *span):
+                if reason := _why_unusable(
+                    aggregation, cell, matured=span is window.matured, stray_scores=stray_scores
+                ):
+                    by_reason[reason] += rows
     return by_reason
 
 
-def _why_unusable(aggregation: Aggregation, cell: Cell) -> str | None:
-    if aggregation == TOTAL:
-        return _UNUSABLE_PREDICTIONS.get(cell.prediction) or _UNUSABLE_OUTCOMES.get(cell.outcome)
-    if aggregation.kind is AggregationKind.DECISIONS and cell.level == UNLISTED:
-        return "unlisted_decision"
-    return None
+def _why_unusable(aggregation: Aggregation, cell: Cell, *, matured: bool, stray_scores: bool) -> str | None:
+    if aggregation.kind is AggregationKind.DECISIONS:
+        return "unlisted_decision" if cell.level == UNLISTED else None
+    if cell.prediction in _UNUSABLE_PREDICTIONS:
+        return _UNUSABLE_PREDICTIONS[cell.prediction]
+    if matured and cell.outcome in _UNUSABLE_OUTCOMES:
+        return _UNUSABLE_OUTCOMES[cell.outcome]
+    return "invalid_score" if stray_scores and cell.level == NO_PROBABILITY else None
 
 
 def _rows_by_cell(bucket_counts: BucketCounts, start: int, stop: int) -> Iterator[tuple[Cell, float]]:

@@ -40,7 +40,7 @@ ALARM_GAUGES = {
 
 DATA_GAUGES = {
     "withheld": "1 for each reason why numbers are absent.",
-    "unusable_rows": "Rows left out of the longest window, recent or matured.",
+    "unusable_rows": "Rows left out of the longest window. A fault in an outcome counts once the outcome has matured.",
     "non_answer_rows": "Rows in the longest window whose value, such as n/a, was taken as (missing).",
     "window_start_timestamp_seconds": "The earliest prediction time in the window.",
     "bucket_seconds": "The length of a bucket.",
@@ -53,8 +53,9 @@ HEALTH_GAUGES = {
     "refresh_duration_seconds": "How long the last refresh took in all.",
     "refresh_interval_seconds": "The time between refreshes.",
     "last_refresh_timestamp_seconds": "When the last refresh that worked began.",
-    "recount_age_seconds": "For how long the bucket longest unchecked has not been recounted.",
-    "recount_every_seconds": "For how long a bucket should go unchecked at the most.",
+    "recount_age_seconds": "The time since the least recent recount of any bucket.",
+    "recount_every_seconds": "The longest time that a bucket should go without a recount.",
+    "catching_up": "1 while many past rows are changing. The numbers may be half loaded, and no breach opens or ends.",
     "load_progress_ratio": "How much of a long count is done; absent when none is under way.",
     "state_up": "1 if the state database could last be read and written.",
     "config_last_reload_successful": "0 if the last SIGHUP met a bad config, which left the old one running.",
@@ -138,6 +139,7 @@ def health_samples(model: str, health: Health) -> Samples:
         "last_prediction_timestamp_seconds": health.last_prediction,
         "recount_age_seconds": health.recount_age,
         "recount_every_seconds": health.recount_every,
+        "catching_up": health.catching_up,
         "load_progress_ratio": health.progress,
         "state_up": health.state_up,
     }

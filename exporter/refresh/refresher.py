@@ -1,291 +1,280 @@
 """Brings a count cache up to date, at a cost in proportion to what has changed.
 
-The `Refresher` chooses the steps of each refresh. A `RefreshPass` carries them out: it recounts buckets, compares row
-counts, and moves predictions whose outcome has changed.
+The `Refresher` chooses the steps of each refresh, and a `RefreshPass` carries them out. Every count comes from a
+recount of its bucket, so nothing can be counted twice.
 """
 
-import logging
 import time
-from collections import deque
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
-from exporter.config.model import aggregations_of
-from exporter.core.counts import Bools, CountResult, Counts, Floats, rows_by_bucket
-from exporter.core.durations import DAY, HOUR
-from exporter.refresh.cache import CountCache, RefreshTiming, bucket_ranges, moved_too_much, must_recount, sweep_due
-from exporter.source.query.selection import AsOf
+from exporter.config.model import aggregations_of, measures_of
+from exporter.core.counts import Bools, Counts
+from exporter.core.durations import DAY, MINUTE
+from exporter.refresh.cache import (
+    NEVER,
+    CountCache,
+    RefreshTiming,
+    TableStates,
+    bucket_ranges,
+    must_recount,
+    sweep_due,
+    with_neighbours,
+)
+from exporter.refresh.changes import LargeChange, changed_rows
+from exporter.refresh.probes import Prober, inserts_and_deletes, much_written, nothing_written, writes_are_explained
 from exporter.source.query.validation import aggregations_over_limit, verify_values_and_rates
 from exporter.source.reader import Progress, Reader
 
-log = logging.getLogger(__name__)
+# A source is small, and is recounted whole at every refresh, if it has few rows or is quick to count.
+_FEW_ROWS = 20_000
+_FEW_ROWS_IF_QUICK = 1_000_000
+_QUICK_SHARE = 0.02  # of the interval
 
-_PROBE_BUCKETS = 24  # how many of the latest closed buckets have their row count compared with the source's
-_PROBE_INTERVALS = 5  # between two such comparisons
-_SWEEP_SHARE = 0.5  # the share of the interval after which the rest of a sweep's backlog waits
-_SLOW_SWEEP = 0.2  # seconds, below which a timing says little
-_CATCH_UPS = 5  # how many are timed before they are compared with a whole recount
-_REMEMBERED_INTERVALS = 60  # after which catch-ups are timed again, since the source may only have been busy
+_PROBE_INTERVALS = 8  # between two probes, at the most
+_MAX_PROBE_SECONDS = 8 * MINUTE
+_NOTABLE_CHANGE = 0.001  # the share of a bucket's rows whose change sends the search on to its neighbours
+_WIDESPREAD = 1 / 3  # the share of all rows from which one whole recount is cheaper than a search
+_MANY_LATE_OUTCOMES = 0.01  # the share of a bucket's rows from which late outcomes never wait for their recount
 
-
-@dataclass(frozen=True)
-class WholeRecountLimits:
-    """A source counts as small, and is recounted whole at every refresh, while it is within any of these limits."""
-
-    rows: float = 20_000
-    share_of_interval: float = 0.02  # the time that a whole recount takes, as a share of the interval
-    # The same time as a share of a catch-up's, which takes several statements that may each cost as much as the whole.
-    share_of_catching_up: float = 1.0
+# These steps can be costly, so each waits for so many times as long as it last took.
+_ROW_COUNT_REST = 50
+_LATE_OUTCOMES_REST = 1500
 
 
 class Refresher:
-    """A refresher keeps one model's count cache current, either by a whole recount or by catching up on changes."""
+    """A refresher keeps one count cache current. `models` is the number of models whose rows that cache holds."""
 
-    def __init__(self, reader: Reader, interval: float, small: WholeRecountLimits = WholeRecountLimits()) -> None:
+    def __init__(self, reader: Reader, interval: float, models: int = 1) -> None:
         self.reader = reader
         self._interval = interval
-        self._small = small
-        self._buckets_per_slot = 1  # in the sweep
-        self._catch_ups: deque[tuple[float, float]] = deque(maxlen=_CATCH_UPS)  # when, and for how many seconds
-        self._warm = False  # a first load is in small slices, so it overstates the time of a whole recount
+        self._models = models
+        self._next_row_count = NEVER  # the earliest time at which to count the rows of every bucket
+        self._next_late_outcomes = NEVER  # and at which to recount buckets for a few late outcomes
 
     def timing(self, cache: CountCache) -> RefreshTiming:
-        """Returns the timing of this cache's refreshes. The sweep is slower by default if new outcomes are moved."""
+        """Returns the timing of this cache's refreshes."""
         model = self.reader.model
         return RefreshTiming(
             width=cache.counts.width,
             interval=self._interval,
             retention=model.retention,
-            recount_every=model.recount_every or (HOUR if cache.watermark is None else 12 * HOUR),
+            recount_every=model.recount_every,
             matures_after=model.matures_after,
             complete_after=model.predictions.complete_after,
         )
 
     def refresh(
-        self, cache: CountCache | None, now: float, progress: Progress | None = None, *, whole: bool = False
+        self,
+        cache: CountCache | None,
+        now: float,
+        progress: Progress | None = None,
+        *,
+        whole: bool = False,
+        changes: Collection[LargeChange] = (),
     ) -> CountCache:
-        """Returns a new cache that is current at `now`. The old one is untouched, so a failure loses nothing."""
+        """Returns a new cache that is current at `now`. The old one is untouched, so a failure loses nothing.
+
+        `changes` are those that are still under way, during which every refresh probes.
+        """
         reader = self.reader
         if cache is None or cache.counts.width != reader.width:
             cache = CountCache(Counts(reader.width))
         timing = self.timing(cache)
-        work = RefreshPass(reader, cache.covering(*timing.retained(now)), timing, now, progress)
-        moving = reader.can_find_new_outcomes and not cache.inserted_at_rewritten
-        if whole or (cache.whole_recount_at and self._is_small(work)):
-            work.recount_all(moving=False)
-            self._warm = True
-        elif self._needs_reload(work, moving=moving):
-            work.recount_all(moving=moving)
-            if moving and self._is_small(work):
-                work.recount_all(moving=False)
+        cache = cache.covering(*timing.retained(now))
+        work = RefreshPass(reader, cache, timing, now, progress, self._models)
+        # A withheld attribute gets another chance each day, since its stray values may have left the window.
+        retry_withheld = bool(cache.counts.too_many_values) and now - cache.whole_recount_at > DAY
+        if whole or self._is_small(cache, timing):
+            work.recount_all(with_sample=False)
+        elif cache.sample is None or retry_withheld or sweep_due(cache, timing, now).all():
+            work.recount_all()
         else:
-            began = time.monotonic()
-            self._catch_up(work)
-            self._catch_ups.append((now, time.monotonic() - began))
+            self._catch_up(work, changes)
         return work.finish()
 
-    def _is_small(self, work: RefreshPass) -> bool:
+    def _is_small(self, cache: CountCache, timing: RefreshTiming) -> bool:
         """Returns whether the source is best recounted whole at every refresh."""
-        limits = self._small
-        affordable_seconds = limits.share_of_interval * self._interval
-        lately = [seconds for at, seconds in self._catch_ups if work.now - at < _REMEMBERED_INTERVALS * self._interval]
-        if len(lately) == _CATCH_UPS:
-            overstatement = 1 if self._warm else 2
-            affordable_seconds = max(affordable_seconds, min(lately) * limits.share_of_catching_up * overstatement)
-        return (
-            work.cache.whole_recount_seconds < affordable_seconds
-            or float(work.rows().sum()) < limits.rows
-            or work.timing.recount_every <= 2 * self._interval
+        if timing.recount_every <= 2 * self._interval:
+            return True
+        is_quick = cache.whole_recount_seconds < _QUICK_SHARE * self._interval
+        return cache.whole_recount_at != NEVER and float(cache.rows.sum()) < (
+            _FEW_ROWS_IF_QUICK if is_quick else _FEW_ROWS
         )
 
-    @staticmethod
-    def _needs_reload(work: RefreshPass, *, moving: bool) -> bool:
-        """Returns whether the cache has to be counted afresh before it can be caught up."""
-        cache = work.cache
-        # A withheld attribute gets another chance each day, since its stray values may have left the window.
-        retry_withheld = bool(cache.counts.too_many_values) and work.now - cache.whole_recount_at > DAY
-        was_moving = cache.watermark is not None
-        return not cache.whole_recount_at or retry_withheld or moving != was_moving
+    def _catch_up(self, work: RefreshPass, changes: Collection[LargeChange]) -> None:
+        """Recounts the buckets that are due, probes the others if it is time to, and searches around what changed."""
+        before, prober, now = work.cache, work.prober, work.now
+        tables = prober.table_states()
+        due = must_recount(before, work.timing, now) | sweep_due(before, work.timing, now)
+        for change in changes:
+            if now >= change.quiet_at:  # the last rows of a load may have been too few for any probe
+                due |= with_neighbours(change.buckets_in(before), before.rows, work.sample_spacing)
+        work.recount(due)
 
-    def _catch_up(self, work: RefreshPass) -> None:
-        """Recounts the buckets that may have changed, moves new outcomes, and takes the sweep a step further."""
-        wanted = must_recount(work.cache, work.timing, work.now) | work.probe()
-        if work.cache.watermark is not None:
-            wanted |= work.move()
-        work.recount(wanted)
-        self._sweep(work)
-        if work.cache.inserted_at_rewritten and work.cache.watermark is not None:
-            log.warning(
-                "%s.outcomes.inserted_at changes after a row is inserted, or outcomes are deleted, so it no longer "
-                "finds new outcomes: they are found by recounting, hourly unless recount_every is set",
-                self.reader.schema.key,
-            )
-            work.recount_all(moving=False)
+        suspects = np.zeros_like(due)
+        if not nothing_written(before.tables, tables):
+            cycle = min(_PROBE_INTERVALS * self._interval, _MAX_PROBE_SECONDS)
+            is_time = not 0 <= now - before.probed <= cycle - self._interval / 2
+            alarmed = changes or much_written(before.tables, tables) or prober.newest_rows_are_gone(before, work.cache)
+            if is_time or alarmed:
+                suspects = self._probe(work, tables, urgent=bool(alarmed))
+        work.search(suspects)
 
-    def _sweep(self, work: RefreshPass) -> None:
-        """Recounts the buckets whose slot has come, those unchecked for longest first, within a time budget."""
+    def _probe(self, work: RefreshPass, tables: TableStates, *, urgent: bool) -> Bools:
+        """Takes the probes, and returns the buckets that they show to have changed."""
+        cache, prober, now = work.cache, work.prober, work.now
+        suspects = prober.with_other_samples(cache)
+        urgent |= bool(suspects.any())
+        everywhere = urgent or (now >= self._next_row_count and not writes_are_explained(cache, tables))
         began = time.monotonic()
-        budget = _SWEEP_SHARE * self._interval
-        rows = work.rows()
-        seconds_per_row = work.cache.whole_recount_seconds / max(rows.sum(), 1)
-        due = np.flatnonzero(sweep_due(work.cache, work.timing, self._buckets_per_slot, work.now))
-        due = due[np.argsort(work.cache.recounted_at[due], kind="stable")]
-        # Each portion should take half of the budget.
-        portions = np.cumsum(rows[due]) * seconds_per_row // (budget / 2)
-        swept = np.zeros(len(rows), dtype=bool)
-        for portion in np.unique(portions):
-            wanted = np.isin(np.arange(len(rows)), due[portions == portion])
-            work.recount(wanted)
-            swept |= wanted
-            if time.monotonic() - began > budget:
-                break
-        # Where a slice costs far more than its rows explain (no index, scattered ids), take fewer, larger ones.
-        seconds = time.monotonic() - began
-        if _SLOW_SWEEP < seconds < budget / 2 and seconds > 3 * seconds_per_row * rows[swept].sum():
-            doubled = 2 * max(self._buckets_per_slot, int(swept.sum()))
-            self._buckets_per_slot = min(doubled, max(1, len(rows) // 4))
+        suspects |= prober.with_other_row_counts(cache, everywhere=everywhere)
+        if everywhere:
+            work.count_rows_without_time()
+            self._next_row_count = now + _ROW_COUNT_REST * (time.monotonic() - began)
+
+        late_outcomes = cache.late_outcomes + prober.late_outcomes(cache)
+        explained = inserts_and_deletes(tables) if everywhere else cache.explained_writes
+        work.cache = replace(
+            work.cache, late_outcomes=late_outcomes, probed=now, tables=tables, explained_writes=explained
+        )
+        if now >= self._next_late_outcomes and late_outcomes.any():
+            began = time.monotonic()
+            work.search(suspects | (late_outcomes > 0))
+            self._next_late_outcomes = now + _LATE_OUTCOMES_REST * (time.monotonic() - began) * (not suspects.any())
+        return suspects | (late_outcomes > _MANY_LATE_OUTCOMES * cache.rows)
 
 
 class RefreshPass:
     """A pass is one refresh in progress. Each of its steps replaces `cache` with a more current one.
 
-    The arrays that its methods take and return are by retained bucket.
+    The arrays that its methods take are by retained bucket.
     """
 
     def __init__(
-        self, reader: Reader, cache: CountCache, timing: RefreshTiming, now: float, progress: Progress | None
+        self,
+        reader: Reader,
+        cache: CountCache,
+        timing: RefreshTiming,
+        now: float,
+        progress: Progress | None,
+        models: int,
     ) -> None:
-        self.reader = reader
         self.cache = cache
         self.timing = timing
         self.now = now
+        self.prober = Prober(reader, timing, now, progress)
+        self._reader = reader
+        self._before = cache
         self._progress = progress
+        self._models = models
+        self._recounted = np.zeros(len(cache.recounted_at), dtype=bool)
 
-    def rows(self) -> Floats:
-        """Returns the number of predictions that the cache holds in each bucket."""
-        return rows_by_bucket(self.cache.counts.by_aggregation, self.cache.first, self.cache.stop)
+    @property
+    def sample_spacing(self) -> int:
+        """The number of buckets from one slice of the sample to the next."""
+        return self.cache.sample.period // self.timing.width if self.cache.sample else 1
 
-    def recount_all(self, *, moving: bool) -> None:
-        """Counts every bucket afresh. With `moving`, it sets a watermark from which later outcomes can be moved."""
+    def recount_all(self, *, with_sample: bool = True) -> None:
+        """Counts every bucket afresh. With `with_sample`, it first takes a new sample for later probes."""
+        size = len(self._recounted)
+        counts = Counts(self.timing.width, feature_counts=self.cache.counts.feature_counts)
+        self.cache = replace(self.cache, counts=counts, sample=None, tables=None, explained_writes=None)
+        self._mark_recounted(0, size)
+        if with_sample:
+            tables = self.prober.table_states()
+            rows = self._reader.count_rows(*self._seconds(0, size))
+            if rows >= _FEW_ROWS:
+                sample, digests = self.prober.new_sample(self.cache, rows, self._models)
+                self.cache = replace(self.cache, sample=sample, digests=digests, tables=tables)
         began = time.monotonic()
-        old = self.cache
-        watermark = max(old.watermark or 0, int(self.now) - self.timing.settling) if moving else None
-        counts = Counts(old.counts.width, feature_counts=old.counts.feature_counts)
-        self.cache = replace(old, counts=counts, watermark=watermark, moved=np.zeros_like(old.moved))
-        self._recount_range(0, len(old.recounted_at))
-        self.cache = replace(
-            self.cache, whole_recount_at=self.now, probed=self.now, whole_recount_seconds=time.monotonic() - began
-        )
+        self._count(0, size)
+        seconds = time.monotonic() - began
+        self.cache = replace(self.cache, whole_recount_at=self.now, probed=self.now, whole_recount_seconds=seconds)
+        if self.cache.tables:
+            self.cache = replace(self.cache, explained_writes=inserts_and_deletes(self.cache.tables))
+        if self.cache.sample and self.cache.counts.too_many_values:  # later samples leave those attributes out
+            self.cache = replace(self.cache, digests=self.prober.digests(self.cache, self.cache.settled))
+        self.count_rows_without_time()
 
     def recount(self, wanted: Bools) -> None:
         """Counts the wanted buckets afresh."""
-        for low, high in bucket_ranges(wanted, self.rows()):
-            self._recount_range(low, high)
+        for low, high in bucket_ranges(wanted, self.cache.rows):
+            rows_before = self.cache.rows.sum()
+            was_settled = self.cache.settled[low:high].all()
+            self._mark_recounted(low, high)
+            # The sample is taken first. A write between the two is then seen by the next probe, and not lost.
+            sampled = np.zeros_like(wanted)
+            sampled[low:high] = self.cache.settled[low:high]
+            digests = np.where(sampled, self.prober.digests(self.cache, sampled), self.cache.digests)
+            self.cache = replace(self.cache, digests=digests)
+            self._count(low, high, with_outcomes=bool(self.cache.has_outcomes[low:high].any()))
+            if self.cache.explained_writes is not None and not was_settled:
+                explained = self.cache.explained_writes + float(self.cache.rows.sum() - rows_before)
+                self.cache = replace(self.cache, explained_writes=explained)
 
-    def _recount_range(self, low: int, high: int) -> None:
-        """Counts afresh the buckets from index `low` up to `high`, and notices if `inserted_at` was rewritten."""
-        old = self.cache
-        start, stop = old.first + low, old.first + high
-        fresh = self._count(start, stop, old.watermark)
-        recounted_at = old.recounted_at.copy()
-        recounted_at[low:high] = self.now
-        moved = old.moved.copy()
-        moved[low:high] = 0
-        has_future_outcome = old.has_future_outcome.copy()
-        has_future_outcome[low:high] = np.isin(np.arange(start, stop), list(fresh.future_outcome_buckets))
-        inserted_at_rewritten = old.inserted_at_rewritten
-        if old.moved[low:high].any():
-            # An outcome that is stamped anew is moved a second time, so the cache holds more outcomes than the source.
-            cached, actual = old.counts.by_aggregation, fresh.by_aggregation
-            same_rows = rows_by_bucket(cached, start, stop) == rows_by_bucket(actual, start, stop)
-            cached_outcomes = rows_by_bucket(cached, start, stop, with_outcome=True)
-            actual_outcomes = rows_by_bucket(actual, start, stop, with_outcome=True)
-            suspect = (old.moved[low:high] > 0) & ~old.has_future_outcome[low:high] & ~has_future_outcome[low:high]
-            inserted_at_rewritten |= bool((suspect & same_rows & (cached_outcomes > actual_outcomes)).any())
-        previous_newest = min(old.newest, self.now) if old.newest else None
-        self.cache = replace(
-            old,
-            counts=old.counts.replacing(start, stop, fresh.by_aggregation).with_too_many_values(fresh.too_many_values),
-            recounted_at=recounted_at,
-            moved=moved,
-            has_future_outcome=has_future_outcome,
-            inserted_at_rewritten=inserted_at_rewritten,
-            newest=max(filter(None, (fresh.newest, previous_newest)), default=None),
-        )
+    def search(self, suspects: Bools) -> None:
+        """Recounts the suspects, and then the neighbours of each bucket that has changed, until none of those has."""
+        began, reach = time.monotonic(), self.sample_spacing
+        searched = np.zeros_like(suspects)
+        while not self._recounted.all():
+            cache = replace(self.cache, refreshed=self.now)
+            changed = changed_rows(self._before, cache, measures_of(self._reader.model))
+            found = (changed > _NOTABLE_CHANGE * self._before.rows) & ~searched
+            searched |= found
+            wanted = (suspects | with_neighbours(found, self.cache.rows, reach)) & ~self._recounted
+            if not wanted.any():
+                return
+            rows = self.cache.rows
+            is_widespread = rows[with_neighbours(wanted, rows, 1)].sum() > _WIDESPREAD * rows.sum()
+            if is_widespread or time.monotonic() - began > max(1, cache.whole_recount_seconds / 2):
+                self.recount_all()
+            else:
+                self.recount(wanted)
+            reach *= 2 if found.any() else 1
 
-    def probe(self) -> Bools:
-        """Returns the recent buckets whose row count has changed, to find back-dated rows long before the sweep."""
-        cache, timing = self.cache, self.timing
-        changed = np.zeros(len(cache.recounted_at), dtype=bool)
-        if 0 <= self.now - cache.probed < _PROBE_INTERVALS * timing.interval:
-            return changed
-        self.cache = replace(cache, probed=self.now)
-        closed = timing.closed(self.now)
-        start = max(cache.first, closed - _PROBE_BUCKETS)
-        stop = int((min(cache.refreshed, self.now) - timing.settling) // timing.width)
-        if start >= stop:
-            return changed
-        # Back-dated rows may reach further back than the part of them that is noticed.
-        wider_start = max(cache.first, closed - 3 * _PROBE_BUCKETS)
-        wider = slice(wider_start - cache.first, stop - cache.first)
-        cached = self.rows()[wider]
-        if self.reader.count_rows(*self._time_range(start, stop)) != cached[start - wider_start :].sum():
-            actual = self.reader.rows_by_bucket(*self._time_range(wider_start, stop), timing.width)
-            changed[wider] = cached != [actual.get(bucket, 0) for bucket in range(wider_start, stop)]
-        return changed
-
-    def move(self) -> Bools:
-        """Moves the predictions whose outcome has changed to their new cells, and advances the watermark.
-
-        Returns the buckets in which the moves cannot be trusted, and which must therefore be recounted.
-        """
-        old = self.cache
-        assert old.watermark is not None
-        watermark = max(old.watermark, int(self.now) - self.timing.settling)
-        self.cache = replace(old, watermark=watermark)
-        if watermark == old.watermark:
-            return np.zeros_like(old.has_future_outcome)
-        changed = (old.watermark, watermark)
-        before = self._count(old.first, old.stop, old.watermark, changed)
-        after = self._count(old.first, old.stop, watermark, changed)
-        rows_out = rows_by_bucket(before.by_aggregation, old.first, old.stop)
-        rows_in = rows_by_bucket(after.by_aggregation, old.first, old.stop)
-        counts, overdrawn = old.counts.with_rows_moved(before.by_aggregation, after.by_aggregation)
-        counts = counts.with_too_many_values(before.too_many_values | after.too_many_values)
-        self.cache = replace(self.cache, counts=counts, moved=old.moved + rows_out)
-        # Nothing can leave a cell that it was not counted in.
-        doubtful = np.isin(old.buckets, [*before.future_outcome_buckets, *after.future_outcome_buckets, *overdrawn])
-        doubtful |= (rows_out != rows_in) | (old.has_future_outcome & (rows_out > 0))
-        return doubtful | moved_too_much(self.cache, self.timing, self.rows(), self.now)
+    def count_rows_without_time(self) -> None:
+        """Counts the rows that no bucket can hold, because their time is NULL or unreadable."""
+        without_time = self._reader.count_without_time(*self._seconds(0, len(self._recounted)))
+        self.cache = replace(self.cache, counts=replace(self.cache.counts, without_time=without_time))
 
     def finish(self) -> CountCache:
         """Returns the refreshed cache, once its values have been checked against the config."""
-        cache, schema = self.cache, self.reader.schema
+        cache, schema = self.cache, self._reader.schema
         counts = cache.counts.with_too_many_values(aggregations_over_limit(schema, cache.counts.by_aggregation))
-        verify_values_and_rates(schema, counts.by_aggregation, *self._time_range(cache.first, cache.stop))
+        verify_values_and_rates(schema, counts.by_aggregation, *self._seconds(0, len(self._recounted)))
         if not counts.by_aggregation or not schema.fully_resolved:
-            self.reader.forget_schema()
+            self._reader.forget_schema()
         return replace(cache, counts=replace(counts, closed=self.timing.closed(self.now)), refreshed=self.now)
 
-    def _count(
-        self, start: int, stop: int, watermark: int | None, changed: tuple[int, int] | None = None
-    ) -> CountResult:
-        """Returns the source's counts in these buckets, with the outcomes that were inserted before `watermark`.
-
-        With `changed`, it counts only the predictions that had an outcome inserted between those two times.
-        """
-        as_of = None
-        if watermark is not None:
-            future = max(int(self.now) + self.timing.settling + 1, self.cache.watermark or 0)
-            as_of = AsOf(watermark, future)
-        withheld = self.cache.counts.too_many_values
-        wanted = [aggregation for aggregation in aggregations_of(self.reader.model) if aggregation not in withheld]
-        since, until = self._time_range(start, stop)
-        return self.reader.count(
-            wanted, since, until, self.timing.width, as_of=as_of, changed=changed, progress=self._progress
+    def _mark_recounted(self, low: int, high: int) -> None:
+        """Records that the buckets from index `low` up to `high` are being recounted now."""
+        cache = self.cache
+        self._recounted[low:high] = True
+        self.cache = replace(
+            cache,
+            recounted_at=np.where(self._recounted, self.now, cache.recounted_at),
+            has_outcomes=np.where(self._recounted, self.timing.matured(cache.buckets, self.now), cache.has_outcomes),
+            late_outcomes=np.where(self._recounted, 0, cache.late_outcomes),
         )
 
-    def _time_range(self, start: int, stop: int) -> tuple[int, int]:
-        """Returns the span of some buckets in seconds, up to now. Predictions dated in the future wait their turn."""
-        return start * self.timing.width, min(stop * self.timing.width, int(self.now) + 1)
+    def _count(self, low: int, high: int, *, with_outcomes: bool = True) -> None:
+        """Puts the source's counts in place of those of the buckets from index `low` up to `high`."""
+        old = self.cache
+        withheld = old.counts.too_many_values
+        wanted = [aggregation for aggregation in aggregations_of(self._reader.model) if aggregation not in withheld]
+        fresh = self._reader.count(
+            wanted, *self._seconds(low, high), self.timing.width, with_outcomes=with_outcomes, progress=self._progress
+        )
+        counts = old.counts.replacing(old.first + low, old.first + high, fresh.by_aggregation)
+        previous_newest = min(old.newest, self.now) if old.newest else None
+        self.cache = replace(
+            old,
+            counts=counts.with_too_many_values(fresh.too_many_values),
+            newest=max(filter(None, (fresh.newest, previous_newest)), default=None),
+        )
+
+    def _seconds(self, low: int, high: int) -> tuple[int, int]:
+        return self.timing.seconds(self.cache.first + low, self.cache.first + high, self.now)

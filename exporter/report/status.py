@@ -33,6 +33,7 @@ class Status(IntEnum):
     STOPPED = auto()
     WIDENING = auto()
     SUSPECTED = auto()
+    CATCHING_UP = auto()
     FAILING = auto()
     BREACH = auto()
 
@@ -228,6 +229,11 @@ def headline(state: ModelState, summary: StatusSummary, now: float) -> Headline:
         sentences[Status.FAILING] = f"Refreshing fails. {last_good}The error: {health.error}"
     elif state.overdue:
         sentences[Status.STOPPED] = f"No prediction has arrived for {duration(state.overdue)}."
+    if health.catching_up and has_numbers:
+        sentences[Status.CATCHING_UP] = (
+            "Many past rows are changing in the source, as in a late load or a correction. The numbers may be of "
+            "half-loaded rows, so no breach opens or ends until the rows have stopped changing."
+        )
     if health.up is None and not has_numbers:
         done = f", {health.progress:.0%} done" if health.progress else ""
         sentences[Status.STARTING] = f"Counting for the first time{done}. Nothing is judged yet."

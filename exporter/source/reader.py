@@ -1,8 +1,10 @@
 """Counts one model's predictions in the database, in slices of time that each keep within the statement timeout."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from exporter.source.connection import Database, Row, Session
 from exporter.source.dialects.base import ColumnType
 from exporter.source.query.collecting import Collector
 from exporter.source.query.counting import CountingStatement
-from exporter.source.query.selection import AsOf, IdRange, OutcomeRepeats, Selection
+from exporter.source.query.selection import IdRange, OutcomeRepeats, Sample, Selection
 from exporter.source.query.validation import aggregations_over_limit
 from exporter.source.schema.expressions import UNSEEN, Dimension
 from exporter.source.schema.source_schema import SourceSchema
@@ -25,6 +27,7 @@ Progress = Callable[[float], None]  # called with the share done, between statem
 _FIRST_SLICE = 1 / 32  # the share of the range that a slice covers until the source's speed is known
 _MAX_GROWTH = 32  # how many times longer a slice may be than the one before
 _MAX_COMPARED_BUCKETS = 1024  # in one statement, on an engine that finds buckets by comparison for want of `epoch`
+MAX_SAMPLED_PERIODS = 300  # in one statement, in which each is a condition of its own
 _MAX_TIMEOUTS = 4  # how many slices in a row may time out
 _MAX_RETRIES = 3  # how often one statement is run again after learning new spellings
 
@@ -64,11 +67,6 @@ class Reader:
             )
         return width
 
-    @property
-    def can_find_new_outcomes(self) -> bool:
-        """Whether new outcomes can be found by `inserted_at`. A date is too coarse for that."""
-        return self.schema.inserted_at is not None and not self.schema.inserted_at.dates
-
     def count(
         self,
         aggregations: Sequence[Aggregation],
@@ -77,8 +75,8 @@ class Reader:
         cut: int | Sequence[int],
         *,
         splits: Sequence[int] = (),
-        as_of: AsOf | None = None,
-        changed: tuple[int, int] | None = None,
+        sample: Sample | None = None,
+        with_outcomes: bool = True,
         feature: Dimension | None = None,
         progress: Progress | None = None,
     ) -> CountResult:
@@ -88,26 +86,24 @@ class Reader:
         number of them that it has reached. The number of `splits` that it has reached is added to its bucket, so that
         a bucket in which a split falls is counted as two.
 
-        `as_of` limits the outcomes that count. With `changed`, only the predictions with an outcome that was inserted
-        in that range are counted. `feature` is the dimension that aggregations of a feature group by.
+        With a `sample`, only its rows are counted. Unless `with_outcomes`, every outcome is counted as unknown, which
+        saves the join. `feature` is the dimension that aggregations of a feature group by.
         """
         collector = Collector()
         column = self.schema.time
         if column is None:
             return collector.result()
         usual_length = self._slice_length or (stop - start) * _FIRST_SLICE
-        length = float("inf") if changed else usual_length
+        length = float("inf") if sample else usual_length
         end = stop  # all from here on has been counted
         timeouts = 0
         while end > start:
-            if isinstance(cut, int) and not self.database.dialect.has_epoch:
-                length = min(length, cut * _MAX_COMPARED_BUCKETS)
+            length = min(length, self._longest_slice(cut, sample))
             begin = start if length >= end - start else end - max(1, int(length))
             remaining = [aggregation for aggregation in aggregations if aggregation not in collector.too_many_values]
             statement = self._statement(remaining, feature)
-            # Text is asked for its newest time in every slice, since that shows any text that is no time.
-            finds_newest = collector.newest is None or column.iso_text
-            selection = Selection(self.schema, column, begin, end, as_of, changed, finds_newest=finds_newest)
+            finds_newest = collector.newest is None
+            selection = Selection(self.schema, column, begin, end, sample, with_outcomes, finds_newest)
             began = time.monotonic()
             try:
                 fetched = self._count_slice(collector, statement, selection, cut, splits)
@@ -124,13 +120,22 @@ class Reader:
                 end = begin
                 if end > start:
                     collector.too_many_values |= aggregations_over_limit(self.schema, collector.pending)
-            if not changed:
+            if with_outcomes and not sample:  # the others are too quick to show the speed of a full count
                 self._slice_length = length
             if progress:
                 progress((stop - end) / (stop - start))
             if collector.too_many_values.issuperset(aggregations):
                 break
         return collector.result()
+
+    def _longest_slice(self, cut: int | Sequence[int], sample: Sample | None) -> float:
+        """Returns the seconds that one statement may cover, where its text grows with them."""
+        limits = [float("inf")]
+        if isinstance(cut, int) and not self.database.dialect.has_epoch:
+            limits.append(cut * _MAX_COMPARED_BUCKETS)
+        if sample and sample.seconds < sample.period:
+            limits.append(sample.period * MAX_SAMPLED_PERIODS)
+        return min(limits)
 
     def _statement(self, aggregations: list[Aggregation], feature: Dimension | None) -> CountingStatement:
         """Returns the statement for some aggregations. The last one is reused if it fits, as it caches its keys."""
@@ -177,24 +182,58 @@ class Reader:
             return max(length, covered * growth)
         return covered * growth
 
-    def rows_by_bucket(self, start: int, stop: int, width: int) -> dict[int, int]:
-        """Returns how many predictions each bucket holds. An index on the time is enough to answer."""
+    def rows_by_bucket(self, start: int, stop: int, *conditions: str) -> dict[int, int]:
+        """Returns how many predictions that meet the conditions each bucket holds."""
         column = self.schema.time
         if column is None:
             return {}
         selection = Selection(self.schema, column, start, stop)
-        times = selection.select_from(self.schema.predictions, f"{selection.sortable_time} AS t")
-        bucket, _ = _bucketing(column, start, stop, width)
+        times = selection.select_from(self.schema.predictions, f"{selection.sortable_time} AS t", *conditions)
+        bucket, _ = _bucketing(column, start, stop, self.width)
         sql = f"SELECT b, COUNT(*) FROM (SELECT {bucket} AS b FROM ({times}) r) r GROUP BY b"
         return {int(number): rows for number, rows in self.database.rows(sql, self.schema.key)}
 
-    def count_rows(self, start: int, stop: int) -> int:
+    def new_outcomes_by_bucket(self, start: int, stop: int, inserted: tuple[int, int]) -> dict[int, int]:
+        """Returns how many predictions in each bucket have an outcome whose `inserted_at` is in a range.
+
+        It finds none without an `inserted_at`, or with one that is a date and so too coarse.
+        """
+        schema = self.schema
+        if not (schema.id and schema.outcomes and schema.outcome_id and schema.inserted_at) or schema.inserted_at.dates:
+            return {}
+        ids = schema.outcomes.select(schema.outcome_id.sql, schema.inserted_at.within(*inserted))
+        return self.rows_by_bucket(start, stop, f"{schema.id.sql} IN ({ids})")
+
+    def count_rows(self, start: int, stop: int, sample: Sample | None = None) -> int:
         """Returns how many predictions there are, which is several times cheaper than to ask by bucket."""
         column = self.schema.time
         if column is None:
             return 0
-        sql = Selection(self.schema, column, start, stop).select_from(self.schema.predictions, "COUNT(*)")
+        sql = Selection(self.schema, column, start, stop, sample).select_from(self.schema.predictions, "COUNT(*)")
         return int(self.database.rows(sql, self.schema.key)[0][0])
+
+    def count_without_time(self, start: int, stop: int) -> dict[str, int]:
+        """Returns, by segment, how many of all the table's rows have a time that is NULL or unreadable."""
+        by_segment = Counter[str]()
+        if column := self.schema.time:
+            faulty = f"({column.column.sql} IS NULL OR {column.unreadable(start, stop)})"
+            for segment, rows in self._by_segment("COUNT(v)", "1", faulty):
+                by_segment[segment] += rows
+        return dict(by_segment)
+
+    def newest_by_segment(self, start: int, stop: int) -> list[tuple[str, float]]:
+        """Returns each segment that has predictions in a range, with the time of its latest one."""
+        column = self.schema.time
+        assert column is not None
+        found = self._by_segment("MAX(v)", column.sortable(start, stop), column.within(start, stop))
+        return [(segment, column.seconds(newest)) for segment, newest in found]
+
+    def _by_segment(self, aggregate: str, value: str, condition: str) -> list[tuple[str, Any]]:
+        """Returns an aggregate of the value `v` over the rows that meet a condition, for each stored segment."""
+        schema, segment = self.schema, self.schema.segment
+        rows = schema.predictions.select(f"{segment.sql if segment else 0} AS s, {value} AS v", condition)
+        found = self.database.rows(f"SELECT s, {aggregate} FROM ({rows}) r GROUP BY s", schema.key)
+        return [(segment.name_of(stored) if segment else "", result) for stored, result in found]
 
 
 def _bucketing(column: TimeColumn, start: int, stop: int, cut: int | Sequence[int]) -> tuple[str, range]:
@@ -212,8 +251,14 @@ def count_between(
     It serves the commands that count once and keep no count cache.
     """
     counted = reader.count(aggregations, edges[0], edges[-1], edges[1:-1], progress=progress)
+    return _checked_counts(reader, counted, edges)
+
+
+def _checked_counts(reader: Reader, counted: CountResult, edges: Sequence[int]) -> Counts:
+    """Returns the counts of a result without those that have too many values, and with the rows that have no time."""
     too_many_values = counted.too_many_values | aggregations_over_limit(reader.schema, counted.by_aggregation)
-    return Counts(0, counted.by_aggregation).with_too_many_values(too_many_values)
+    counts = Counts(0, counted.by_aggregation, without_time=reader.count_without_time(edges[0], edges[-1]))
+    return counts.with_too_many_values(too_many_values)
 
 
 def count_between_and_by_bucket(
@@ -227,16 +272,14 @@ def count_between_and_by_bucket(
     counted = reader.count(aggregations, edges[0], edges[-1], width, splits=splits, progress=progress)
     # Each counted bucket is the model's own plus the number of splits reached. These are the first after each split.
     first_buckets = np.array([split // width + reached for reached, split in enumerate(splits, 1)])
+    checked = _checked_counts(reader, counted, edges)
     between, by_bucket = {}, {}
-    for key, counts in counted.by_aggregation.items():
+    for key, counts in checked.by_aggregation.items():
         splits_reached = first_buckets.searchsorted(counts.bucket, side="right")
         bucket = counts.bucket - splits_reached
         between[key] = replace(counts, bucket=splits_reached + buckets_at_edges.searchsorted(bucket, side="right"))
         by_bucket[key] = replace(counts, bucket=bucket)
-    over_limit = counted.too_many_values | aggregations_over_limit(reader.schema, counted.by_aggregation)
-    return Counts(0, between).with_too_many_values(over_limit), Counts(width, by_bucket).with_too_many_values(
-        over_limit
-    )
+    return replace(checked, by_aggregation=between), replace(checked, width=width, by_aggregation=by_bucket)
 
 
 class TooManyValuesError(Exception):
@@ -258,7 +301,7 @@ class QueryRunner:
     def rows(self, session: Session, statement: CountingStatement, selection: Selection, bucket: str) -> list[Row]:
         """Returns the rows of the statement, which is run again for as long as they show a need for it."""
         schema = selection.schema
-        if statement.reads_outcomes:
+        if statement.reads_outcomes and selection.with_outcomes:
             selection = with_size_and_ids(session, selection)
         if selection.size == 0:
             return []
@@ -312,7 +355,7 @@ def with_size_and_ids(session: Session, selection: Selection) -> Selection:
     It is returned as it is if it has no such join, or if the engine does not hold the rows still for the session.
     """
     schema = selection.schema
-    if not (schema.id and schema.outcome_id and schema.dialect.has_snapshots) or selection.changed:
+    if not (schema.id and schema.outcome_id and schema.dialect.has_snapshots):
         return selection
     if schema.outcomes:  # the next statement reads them, under the snapshot that this one takes
         session.lock([table.select("1", "1 = 0") for table in (schema.predictions, schema.outcomes)])

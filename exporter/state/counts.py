@@ -1,4 +1,4 @@
-"""Stores each model's count cache. It is a single value, so that counts and watermark change together whoever writes.
+"""Stores each model's count cache. It is a single value, so that counts and their freshness change together.
 
 The stored names and the order of each list are spelled out here, so that no renaming in the source changes them.
 In the stored format, `ledger` is the count cache, `sheets` are the bucket counts, and `crowded` lists the aggregations
@@ -14,6 +14,7 @@ from sqlalchemy import delete, insert, select
 
 from exporter.core.counts import Aggregation, AggregationKind, BucketCounts, Cell, Counts
 from exporter.refresh.cache import CountCache
+from exporter.source.query.selection import Sample
 from exporter.state import tables
 from exporter.state.database import StateDatabase
 
@@ -59,8 +60,7 @@ def encode(cache: CountCache) -> bytes:
     header = {
         "ledger": {
             "first": cache.first,
-            "watermark": cache.watermark,
-            "rewritten": cache.inserted_at_rewritten,
+            "sample": cache.sample and [cache.sample.period, cache.sample.seconds, cache.sample.modulus],
             "newest": cache.newest,
             "refreshed": cache.refreshed,
             "probed": cache.probed,
@@ -69,13 +69,19 @@ def encode(cache: CountCache) -> bytes:
         },
         "width": counts.width,
         "closed": counts.closed,
+        "without_time": counts.without_time,
         "crowded": sorted(map(_stored_aggregation, counts.too_many_values)),
         "sheets": [
             [_stored_aggregation(aggregation), segment, len(part.bucket), [_stored_cell(cell) for cell in part.cells]]
             for (aggregation, segment), part in counts.by_aggregation.items()
         ],
     }
-    arrays: dict[str, Any] = {"checked": cache.recounted_at, "moved": cache.moved, "ahead": cache.has_future_outcome}
+    arrays: dict[str, Any] = {
+        "checked": cache.recounted_at,
+        "has_outcomes": cache.has_outcomes,
+        "digests": cache.digests,
+        "late_outcomes": cache.late_outcomes,
+    }
     parts = list(counts.by_aggregation.values())
     if parts:
         arrays["bucket"] = np.concatenate([part.bucket - cache.first for part in parts]).astype(np.uint16)
@@ -93,7 +99,10 @@ def _narrowed(numbers: np.typing.NDArray[np.integer]) -> np.typing.NDArray[np.in
 
 
 def decode(data: bytes) -> CountCache:
-    """Returns the count cache in an archive that `encode` wrote."""
+    """Returns the count cache in an archive that `encode` wrote.
+
+    One from 0.1.0 has no sample, so its counts are served only until the first refresh has counted them again.
+    """
     with np.load(io.BytesIO(data)) as archive:
         arrays = dict(archive)
     header = json.loads(arrays["header"].tobytes())
@@ -114,15 +123,17 @@ def decode(data: bytes) -> CountCache:
         by_aggregation=by_aggregation,
         too_many_values=frozenset(map(_read_aggregation, header["crowded"])),
         closed=header["closed"],
+        without_time=header.get("without_time", {}),
     )
+    nothing = np.zeros(len(arrays["checked"]))
     return CountCache(
         counts=counts,
         first=stored["first"],
         recounted_at=arrays["checked"],
-        moved=arrays["moved"],
-        has_future_outcome=arrays["ahead"],
-        watermark=stored["watermark"],
-        inserted_at_rewritten=stored["rewritten"],
+        has_outcomes=arrays.get("has_outcomes", nothing.astype(bool)),
+        digests=arrays.get("digests", nothing),
+        late_outcomes=arrays.get("late_outcomes", nothing),
+        sample=Sample(*stored["sample"]) if stored.get("sample") else None,
         newest=stored["newest"],
         refreshed=stored["refreshed"],
         probed=stored["probed"],

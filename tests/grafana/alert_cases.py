@@ -129,6 +129,8 @@ CASES = [
          "Some counts were last checked 3h 0m 0s ago, so late changes to old rows may be missing."),
     Case("RecountBehind", "keeping up", recounted(HOUR)),
     Case("RecountBehind", "on a nightly schedule", recounted(DAY, interval=DAY)),
+    Case("CatchingUp", "for hours", series("catching_up", 1), "loans: past rows keep changing"),
+    Case("CatchingUp", "caught up", series("catching_up", 0)),
     Case("StateUnavailable", "down", series("state_up", 0), "loans: the state database cannot be used"),
     Case("StateUnavailable", "up", series("state_up", 1)),
     Case("ExporterAbsent", "never seen", [], "fairness-exporter is not being scraped",

@@ -1,102 +1,199 @@
-"""What a refresh costs, and when it leaves the fast path."""
+"""What a refresh recounts, and how soon each kind of change is found."""
 
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 
-from exporter.core.counts import rows_by_bucket
 from exporter.core.errors import StatementTimeoutError
-from exporter.refresh.refresher import Refresher, WholeRecountLimits
+from exporter.source.connection import Session
 from exporter.source.reader import Reader
-from tests.stores import DAY, HOUR, NOW, at
+from exporter.state.database import StateDatabase
+from tests.refresh.logs import MODEL, ORDERED, PER_DAY, cached, counted_from_scratch, day, fill, run
+from tests.servers import wait_until
+from tests.stores import DAY, HOUR, NOW, at, merged
 
-MODEL = {"outcomes": {"table": "outcomes", "id": "pid", "inserted_at": "loaded"}, "windows": ["10d"]}
-BUCKETS = 241
-
-
-class Log:
-    """A log holds sixty predictions an hour, each with an outcome if its id is even, and has a refresher."""
-
-    def __init__(self, store, monkeypatch, model=MODEL, small=WholeRecountLimits(0, 0, 0)):  # noqa: B008
-        rows = [(i, at(NOW - 60 * i - 1), "ab"[i % 3 % 2], i % 5 % 2) for i in range(14_400)]
-        store.create("predictions", {"id": "int", "ts": "time", "g": "text", "pred": "int"}, rows)
-        outcomes = [(i, 1, at(NOW - DAY)) for i in range(0, 14_400, 2)]
-        store.create("outcomes", {"pid": "int", "label": "int", "loaded": "time"}, outcomes)
-        resolved, database = store.open(model)
-        self.refresher = Refresher(Reader(database, "m", resolved.model), 60, small)
-        self.now, self.cache = NOW, None
-        monkeypatch.setattr("exporter.refresh.cache._CHEAP_GAP", 0)
-        monkeypatch.setattr("exporter.refresh.refresher._SLOW_SWEEP", float("inf"))
-        self.refresh(0)
-
-    def refresh(self, after=60):
-        """Refreshes so many seconds later, and returns how many buckets were recounted."""
-        self.now += after
-        self.cache = self.refresher.refresh(self.cache, self.now)
-        return int((self.cache.recounted_at == self.now).sum())
-
-    def total(self, *, with_outcome=False):
-        cache = self.cache
-        return rows_by_bucket(cache.counts.by_aggregation, cache.first, cache.stop, with_outcome=with_outcome).sum()
+BUCKETS = 265
+on_postgresql = pytest.mark.parametrize("store", ["postgres"], indirect=True)
 
 
-def test_a_new_outcome_is_moved_without_recounting_its_bucket(store, monkeypatch):
-    log = Log(store, monkeypatch)
-    store.insert("outcomes", [(5001, 0, at(NOW + 10)), (7000, 0, at(NOW + 20))])
-    assert log.refresh(400) < 6
-    assert (log.total(), log.total(with_outcome=True), log.cache.moved.sum()) == (14_400, 7201, 2)
+def started(store, model=MODEL, **log):
+    fill(store, **log)
+    watch = store.watch(model)
+    watch.refresh()
+    return watch
 
 
-def test_the_sweep_is_even_and_leaves_no_bucket_for_longer_than_recount_every(sqlite, monkeypatch):
-    log = Log(sqlite, monkeypatch, MODEL | {"outcomes": {"table": "outcomes", "id": "pid"}})
-    for _ in range(70):
-        assert log.refresh() <= BUCKETS / 60 + 4
-        assert log.now - log.cache.recounted_at.min() <= HOUR
+@pytest.fixture
+def statements(monkeypatch):
+    seen, rows = [], Session.rows
+    monkeypatch.setattr(Session, "rows", lambda session, sql: seen.append(sql) or rows(session, sql))
+    return seen
 
 
-def test_back_dated_rows_are_found_long_before_the_sweep(sqlite, monkeypatch):
-    log = Log(sqlite, monkeypatch)
-    sqlite.insert("predictions", [(10**6 + i, at(NOW - DAY + HOUR - 20 * i), "a", 1) for i in range(500)])
-    assert max(log.refresh() for _ in range(5)) < 9
-    assert log.total() == 14_900
+@pytest.mark.usefixtures("large")
+class TestALargeSource:
+    def test_probes_of_unchanged_rows_recount_nothing(self, store):
+        assert run(started(store, ORDERED), 9) == [1] * 9
+
+    def test_the_open_bucket_is_counted_without_its_outcomes(self, sqlite, statements):
+        watch = started(sqlite)
+        statements.clear()
+        run(watch, 1)
+        assert statements
+        assert not [sql for sql in statements if "`pid`" in sql]
+
+    def test_a_changed_day_is_recounted_with_few_of_its_neighbours(self, sqlite):
+        watch = started(sqlite)
+        sqlite.execute(f"UPDATE outcomes SET label = 1 - label WHERE {day(6, 'loaded')}")
+        assert 24 < max(run(watch, 8)) < 40
+        assert cached(watch) == counted_from_scratch(watch)
+
+    def test_a_single_back_dated_row_is_found_by_the_row_count(self, sqlite):
+        watch = started(sqlite)
+        sqlite.insert("predictions", [(10**6, int(NOW - 5 * DAY), "a", 1)])
+        assert max(run(watch, 8)) < 6
+        assert cached(watch) == counted_from_scratch(watch)
+
+    def test_inserted_at_points_at_single_late_outcomes_even_if_it_is_rewritten(self, sqlite):
+        watch = started(sqlite, ORDERED)
+        sqlite.insert("outcomes", [(5000, 0, int(NOW) + 10)])
+        sqlite.execute(f"UPDATE outcomes SET label = 1 - label, loaded = {int(NOW)} WHERE pid = 9001")
+        assert max(run(watch, 8)) < 10
+        assert cached(watch) == counted_from_scratch(watch)
+
+    def test_the_sample_grows_until_it_holds_rare_outcomes(self, sqlite, monkeypatch):
+        monkeypatch.setattr("exporter.refresh.probes._SAMPLED_PER_DAY", 5)
+        watch = started(sqlite, bad_share=0.03)
+        sqlite.execute(f"UPDATE outcomes SET label = 1 WHERE {day(6, 'loaded')}")
+        assert watch.monitor.count_cache.sample.seconds == HOUR / 10
+        run(watch, 8)
+        before, after = cached(watch), counted_from_scratch(watch)
+        assert (before - after).total() < 0.03 * PER_DAY / 4  # the search may end at an hour that had none
+
+    @pytest.mark.parametrize("batch_at", [0, 2 * HOUR + 1800])
+    def test_nightly_batches_are_sampled_by_id(self, store, batch_at, monkeypatch):
+        monkeypatch.setattr("exporter.source.dialects.postgresql.PostgreSQL.table_version", lambda *_: None)
+        watch = started(store, time_of=lambda seconds: seconds // DAY * DAY + batch_at)
+        assert watch.monitor.count_cache.sample.modulus > 1
+        store.execute(f"INSERT INTO outcomes SELECT id, 0, ts FROM predictions WHERE {day(6)}")
+        watch.refresh(8 * 60)
+        assert cached(watch) == counted_from_scratch(watch)
+
+    @pytest.mark.parametrize("kind", ["text", "time"])
+    @pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
+    def test_every_form_of_time_and_id_is_sampled(self, store, kind, zone, monkeypatch):
+        monkeypatch.setattr("exporter.source.dialects.postgresql.PostgreSQL.table_version", lambda *_: None)
+        written = {"text": str, "time": lambda moment: moment}[kind]
+        rows = [(f"r{i}", written(at(NOW - 1 - 97 * i)), "a", 1, 1) for i in range(4000)]
+        store.create("predictions", {"id": "text", "ts": kind, "g": "text", "pred": "int", "label": "int"}, rows)
+        watch = store.watch({"predictions": {"timezone": zone}, "windows": ["5d"]})
+        watch.refresh()
+        store.execute("CREATE TABLE changed AS SELECT id, ts, g, pred, 0 AS label FROM predictions")
+        store.execute("DROP TABLE predictions", "ALTER TABLE changed RENAME TO predictions")
+        assert watch.refresh(8 * 60).value("fairness_accuracy") == 0
+
+    @pytest.mark.parametrize("table", ["predictions", "outcomes"])
+    @pytest.mark.parametrize("silent_for", [0, 3 * HOUR])
+    def test_an_emptied_table_is_served_at_the_next_refresh(self, sqlite, table, silent_for):
+        watch = started(sqlite)
+        watch.refresh(silent_for)
+        sqlite.execute(f"DELETE FROM {table}")
+        run(watch, 1)
+        assert cached(watch) == counted_from_scratch(watch)
+
+    def test_a_change_during_a_stop_is_found_by_the_first_refresh(self, sqlite):
+        fill(sqlite)
+        state = StateDatabase("sqlite:///state.db", sqlite.folder)
+        sqlite.watch(MODEL, NOW, state).refresh()
+        sqlite.execute(f"UPDATE outcomes SET label = 1 - label WHERE {day(6, 'loaded')}")
+        watch = sqlite.watch(MODEL, NOW, state)
+        assert 24 < run(watch, 1)[0] < 40
+        assert cached(watch) == counted_from_scratch(watch)
+        state.close()
+
+    def test_a_shorter_maturity_gets_the_outcomes_that_were_not_kept(self, sqlite):
+        fill(sqlite)
+        state = StateDatabase("sqlite:///state.db", sqlite.folder)
+        earlier = sqlite.watch(merged(MODEL, {"outcomes": {"matures_after": "5d"}}), NOW - 3 * DAY, state)
+        for _ in range(9):
+            earlier.refresh(8 * HOUR)
+        watch = sqlite.watch(MODEL, NOW, state)
+        run(watch, 1)
+        assert cached(watch) == counted_from_scratch(watch)
+        state.close()
+
+    def test_the_sweep_is_one_whole_recount_while_that_fits_in_half_an_interval(self, sqlite):
+        recounted = run(started(sqlite, MODEL | {"recount_every": "20m"}), 25)
+        assert recounted == [1] * 18 + [BUCKETS] + [1] * 6
+
+    def test_a_slow_sweep_is_cut_into_steps_and_still_ends_within_recount_every(self, sqlite):
+        watch = started(sqlite, MODEL | {"recount_every": "20m"})
+        watch.monitor.count_cache = replace(watch.monitor.count_cache, whole_recount_seconds=110)
+        for _ in range(25):
+            assert run(watch, 1)[0] <= BUCKETS / 4 + 3
+            assert watch.monitor.health.recount_age <= 20 * 60
+
+    @pytest.mark.parametrize("store", ["sqlite", "duckdb"], indirect=True)
+    def test_an_unchanged_file_is_not_probed_and_a_changed_one_is_at_once(self, store, monkeypatch):
+        monkeypatch.setattr("exporter.source.dialects.base._FILE_TIME_RESOLUTION", 0)
+        watch = started(store)
+        run(watch, 9)
+        assert watch.monitor.count_cache.probed == NOW
+        store.execute(f"DELETE FROM outcomes WHERE {day(6, 'loaded')}")
+        run(watch, 1)
+        assert cached(watch) == counted_from_scratch(watch)
+
+    def test_a_model_that_reads_the_clock_or_another_table_is_always_probed(self, sqlite, monkeypatch):
+        monkeypatch.setattr("exporter.source.dialects.base._FILE_TIME_RESOLUTION", 0)
+        watch = started(sqlite, MODEL | {"predictions": {"where": "id NOT IN (\nSELECT 1)"}})
+        run(watch, 8)
+        assert watch.monitor.count_cache.probed == watch.now
+
+    @on_postgresql
+    def test_postgresql_counters_spare_the_whole_row_count_and_hasten_a_probe(self, store, monkeypatch):
+        def write(sql):
+            before = table.version()
+            store.execute(sql)
+            wait_until(lambda: table.version() != before, what="the counters")
+
+        fill(store)
+        watch = store.watch(MODEL)
+        table = watch.monitor._reader.schema.predictions
+        wait_until(lambda: (version := table.version()) and version.counters.inserted == 12 * PER_DAY, what="counters")
+        watch.refresh()
+        counted, count_rows = [], Reader.count_rows
+        monkeypatch.setattr(Reader, "count_rows", lambda *span: counted.append(span[2] - span[1]) or count_rows(*span))
+        write(f"INSERT INTO predictions SELECT -n, {int(NOW)}, 'a', 1 FROM generate_series(1, 200) n")
+        run(watch, 8)
+        assert watch.monitor.count_cache.probed == watch.now
+        assert max(counted) <= DAY
+        write(f"UPDATE predictions SET pred = 1 WHERE {day(6)}")
+        run(watch, 1)
+        assert cached(watch) == counted_from_scratch(watch)
+
+    @on_postgresql
+    def test_postgresql_vouches_for_partitions_and_not_for_views(self, store):
+        store.execute(
+            "CREATE TABLE predictions (ts int, g text, pred int) PARTITION BY RANGE (ts)",
+            "CREATE TABLE part PARTITION OF predictions DEFAULT",
+            f"INSERT INTO predictions VALUES ({int(NOW)}, 'a', 1)",
+            "CREATE VIEW seen AS SELECT * FROM predictions",
+        )
+        table, view = (
+            store.watch(
+                {"outcomes": None, "predictions": {"table": name, "id": None}}
+            ).monitor._reader.schema.predictions
+            for name in ("predictions", "seen")
+        )
+        wait_until(table.version, what="the counters")
+        assert (table.version().counters.inserted, view.version()) == (1, None)
 
 
-def test_a_rewritten_inserted_at_ends_the_fast_path_and_says_why(sqlite, monkeypatch, caplog):
-    log = Log(sqlite, monkeypatch)
-    sqlite.execute(f"UPDATE outcomes SET label = 0, loaded = '{at(NOW)}' WHERE pid % 10 = 0")
-    log.refresh(400)
-    assert (log.cache.inserted_at_rewritten, log.cache.watermark, log.total(with_outcome=True)) == (True, None, 7200)
-    assert "inserted_at changes after a row is inserted" in caplog.text
-    assert log.refresher.timing(log.cache).recount_every == HOUR
-
-
-def test_a_small_source_is_exact_at_every_refresh(sqlite, monkeypatch):
-    log = Log(sqlite, monkeypatch, small=WholeRecountLimits())
-    sqlite.execute("DELETE FROM predictions WHERE id > 9999")
-    sqlite.insert("outcomes", [(1, 0, at(NOW + 59))])
-    assert log.refresh() == BUCKETS
-    assert (log.total(), log.total(with_outcome=True)) == (10_000, 5001)
-
-
-@pytest.mark.parametrize("grows_with_rows", [False, True])
-def test_a_source_is_recounted_whole_while_that_is_quicker_than_catching_up(sqlite, monkeypatch, grows_with_rows):
-    """On a simulated clock, each count takes a second, and perhaps another for each day that it covers."""
-    clock, count = [0.0], Reader.count
-
-    def slow(reader, aggregations, start, stop, *rest, changed, **options):
-        clock[0] += 1 + (stop - start) / DAY * (grows_with_rows and not changed)
-        return count(reader, aggregations, start, stop, *rest, changed=changed, **options)
-
-    monkeypatch.setattr(Reader, "count", slow)
-    monkeypatch.setattr("exporter.refresh.refresher.time", SimpleNamespace(monotonic=lambda: clock[0]))
-    log = Log(sqlite, monkeypatch, small=WholeRecountLimits(0, 0, 1))
-    whole = "".join("w" if log.refresh() >= BUCKETS else "." for _ in range(70))
-    if grows_with_rows:
-        assert whole == "." * 70
-    else:
-        assert whole.startswith("....." + "w" * 55)
-        assert "." in whole[60:]
-    assert (log.total(), log.total(with_outcome=True)) == (14_400 - 30, 7200 - 15)
+def test_a_small_source_is_exact_at_every_refresh(sqlite):
+    watch = started(sqlite, per_day=600)
+    sqlite.execute("UPDATE outcomes SET label = 1 - label WHERE pid = 3001")
+    assert run(watch, 1) == [BUCKETS]
+    assert cached(watch) == counted_from_scratch(watch)
 
 
 def test_a_first_load_shrinks_its_slices_to_fit_the_timeout(sqlite, monkeypatch):
@@ -108,7 +205,8 @@ def test_a_first_load_shrinks_its_slices_to_fit_the_timeout(sqlite, monkeypatch)
         return count_slice(reader, collector, statement, selection, *cuts)
 
     monkeypatch.setattr(Reader, "_count_slice", limited)
-    assert Log(sqlite, monkeypatch).total() == 14_400
+    watch = started(sqlite)
+    assert cached(watch) == counted_from_scratch(watch)
 
 
 def test_the_engine_itself_ends_a_slow_statement(store):

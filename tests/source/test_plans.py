@@ -7,7 +7,6 @@ import pytest
 from exporter.config.model import aggregations_of
 from exporter.source.connection import Session
 from exporter.source.dialects.sqlite import SQLite
-from exporter.source.query.selection import AsOf
 from exporter.source.reader import Reader
 from tests.stores import DAY, HOUR, NOW, at
 
@@ -105,7 +104,7 @@ def test_postgresql_orders_corrected_outcomes_without_reading_them_all(store, mo
         return rows(session, sql)
 
     monkeypatch.setattr(Session, "rows", explained)
-    count(30 * DAY, as_of=AsOf(STOP, STOP + HOUR), changed=(STOP - 600, STOP))
+    count(600)
     assert "WindowAgg" in plans[-1]
     handled = [float(size) * int(loops) for size, loops in re.findall(r"rows=([\d.]+) loops=(\d+)", plans[-1])]
     assert max(handled + [int(n) for n in re.findall(r"Removed by .*: (\d+)", plans[-1])]) < 1000

@@ -1,7 +1,6 @@
 """The same instants give the same buckets, however they are stored and whatever zone the server is in."""
 
 import random
-import re
 import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta, timezone
@@ -11,11 +10,10 @@ import pytest
 
 from exporter.analysis.audit import Period
 from exporter.core.counts import TOTAL, rows_by_bucket
-from exporter.core.errors import ConfigError, ExporterError
-from exporter.refresh.refresher import Refresher
+from exporter.core.errors import ConfigError
 from exporter.source.dialects.base import Dialect
 from exporter.source.reader import Reader
-from tests.stores import DAY, HOUR, NOW, Raw, at
+from tests.stores import DAY, HOUR, NOW, Raw, at, never_small
 
 START = int(NOW) // DAY * DAY - 3 * DAY
 STOP = START + 2 * DAY
@@ -196,20 +194,34 @@ def test_every_spelling_of_a_time_is_the_same_second(store):
     assert found == Counter(MARCH + seconds for seconds in SPELLINGS.values())
 
 
-def test_text_that_is_no_time_is_refused_by_name(store):
-    texts(store, NO_TIMES)
-    for number, text in enumerate(NO_TIMES[:2] if store.engine == "trino" else NO_TIMES):  # its statements are slow
-        where = {"id": None, "where": f"n IN (-1, {number})"}
-        words = "out of range: {}" if store.engine == "postgres" and number in (2, 3) else "{} is not an ISO 8601 time"
-        with pytest.raises(ExporterError, match=words.format(re.escape(f'"{text}"'))):
-            store.audit({"outcomes": None, "predictions": where}, now=MARCH + DAY)
+def test_text_that_is_no_time_is_an_unusable_row(store):
+    strays = [*NO_TIMES, "N/A", "-1", "1772323200000", "03/01/2026", "2026/02/28", "", None]
+    texts(store, [*strays, *["2026-02-28 12:00:00"] * 100])
+    report = store.audit({"outcomes": None, "predictions": {"id": None}}, now=MARCH + DAY)
+    assert report["groups"][0]["predictions"] == 100
+    assert report["models"][0]["unusable_rows"]["invalid_time"] == len(strays)
 
 
-def test_text_that_is_no_time_is_refused_in_any_slice(sqlite):
-    texts(sqlite, ["2026-02-30", "2026-03-20 11:00:00"])
-    watch = sqlite.watch({"outcomes": None, "predictions": {"id": None}}, MARCH + 20 * DAY)
-    assert watch.refresh().value("fairness_up") == 0
-    assert '"2026-02-30" is not' in watch.monitor.health.error
+@pytest.mark.parametrize(
+    ("kind", "good", "stray"),
+    [
+        ("text", "2026-02-28 12:00:00", "N/A"),
+        ("text", "2026-02-28 12:00:00", "-1"),
+        ("text", "2026-02-28 12:00:00", "2026-02-28 25:00:00"),
+        ("text", "2026-02-28", "not available"),
+        ("text", str(MARCH - HOUR), "N/A"),
+        ("int", MARCH - HOUR, -1),
+        ("int", MARCH - HOUR, (MARCH - HOUR) * 1000),
+        ("int", (MARCH - HOUR) * 1000, MARCH - HOUR),
+    ],
+)
+@pytest.mark.parametrize("store", ["sqlite", "postgres", "mariadb", "duckdb"], indirect=True)
+def test_one_stray_time_among_the_first_rows_takes_nothing_down(store, kind, good, stray):
+    store.create("predictions", {"g": "text", "pred": "int", "ts": kind}, [("a", 1, ts) for ts in (stray, *[good] * 4)])
+    scrape = store.watch({"outcomes": None, "predictions": {"id": None}}, MARCH + HOUR).refresh()
+    assert scrape.value("fairness_predictions", window="7d") == 4
+    assert scrape.value("fairness_unusable_rows", reason="invalid_time") == 1
+    assert scrape.value("fairness_bucket_seconds") == (DAY if good == "2026-02-28" else HOUR)
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Pacific/Kiritimati"])
@@ -235,7 +247,7 @@ def test_sqlite_floors_every_time_to_its_second(sqlite):
 @pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 def test_local_text_times_serve_a_refresh_across_a_change_of_the_clocks(store, monkeypatch):
     """This is the most deeply nested statement there is, and it must fit SQLite's parser."""
-    monkeypatch.setattr(Refresher, "_is_small", lambda *_: False)
+    never_small(monkeypatch)
     now = MARCH + 35 * DAY
     local = [iso(now + shift, BERLIN)[:19] for shift in (-10 * DAY, 60)]
     store.create("predictions", {"id": "int", "ts": "text", "g": "text", "pred": "int"}, [(1, local[0], "a", 1)])

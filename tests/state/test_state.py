@@ -119,21 +119,21 @@ from exporter.state.database import StateDatabase
 
 state = StateDatabase(sys.argv[1], pathlib.Path())
 for number in itertools.count(1):
-    cache = CountCache(Counts(1), recounted_at=np.full(500_000, float(number)), watermark=number)
+    cache = CountCache(Counts(1), recounted_at=np.full(500_000, float(number)), refreshed=number)
     save_count_cache(state, "m", "f", cache)
     print(flush=True)
 """
 
 
 @on_both_engines
-def test_a_kill_during_a_save_leaves_counts_and_watermark_together(store, state):
+def test_a_kill_during_a_save_leaves_counts_and_freshness_together(store, state):
     for delay in (0.003, 0.011, 0.019):
         with subprocess.Popen([sys.executable, "-c", _SAVING_FOR_EVER, store.url], stdout=subprocess.PIPE) as saver:
             saver.stdout.readline()
             time.sleep(delay)
             saver.kill()
         count_cache = load_count_cache(state, "m", "f")
-        assert set(count_cache.recounted_at) == {count_cache.watermark}
+        assert set(count_cache.recounted_at) == {count_cache.refreshed}
         assert len(encode(count_cache)) > 4_000_000
 
 

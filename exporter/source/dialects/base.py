@@ -1,7 +1,8 @@
 """The base class of the dialects, which writes standard SQL and serves any engine that SQLAlchemy has a driver for."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
@@ -14,6 +15,7 @@ from sqlalchemy.engine.interfaces import ReflectedIndex
 
 CONNECT_TIMEOUT = 10  # seconds
 LOCK_TIMEOUT = 5  # seconds; a locked table must not keep other models from the source's connections
+_FILE_TIME_RESOLUTION = 2  # seconds, on the coarsest file systems
 NUMERAL = "^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$"
 _ISO_TIME = (
     "^[1-9][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
@@ -61,6 +63,33 @@ class MissingIndex(NamedTuple):
     table_sql: str  # the table with its schema, as a statement names it
     column: str
     column_type: ColumnType
+
+
+class WriteCounters(NamedTuple):
+    """The numbers of rows that an engine has seen written to a table since some time of its own choosing."""
+
+    inserted: int
+    updated: int
+    deleted: int
+    live: int  # about how many rows the table holds
+
+
+class TableVersion(NamedTuple):
+    """A table's version is what an engine knows about it without reading it. Every write makes it differ."""
+
+    storage: object  # differs after any write that the counters do not show
+    counters: WriteCounters | None = None
+
+
+def version_of_files(paths: Iterable[Path]) -> TableVersion | None:
+    """Returns the sizes and times of those files that exist, or None if a further write might not change them."""
+    try:
+        found = {path: path.stat() for path in paths if path.exists()}
+    except OSError:
+        return None
+    if not found or any(abs(time.time() - stat.st_ctime) < _FILE_TIME_RESOLUTION for stat in found.values()):
+        return None
+    return TableVersion({path: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in found.items()})
 
 
 class Dialect:
@@ -241,6 +270,12 @@ class Dialect:
         """Returns the statement with which the user can create an index. The exporter never runs it."""
         return f"CREATE INDEX {self.identifier(index.name)} ON {index.table_sql} ({self.identifier(index.column)});"
 
+    # Signs of change
+
+    def table_version(self, table: str, table_sql: str, fetch: FetchRows) -> TableVersion | None:
+        """Returns the version of a named table or file, or None where the engine cannot vouch for one."""
+        return None
+
     # Names and literals
 
     def identifier(self, name: str) -> str:
@@ -291,6 +326,10 @@ class Dialect:
     def join_key(self, sql: str, column_type: ColumnType) -> str:
         """Returns an id in the form in which predictions and outcomes are joined on it."""
         return sql
+
+    def checksum(self, text: str) -> str | None:
+        """Returns an integer hash of a text, by which ids are sampled, or None if the engine has no such function."""
+        return None
 
     def text(self, sql: str) -> str:
         """Returns a value cast to text."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import URL, NullPool
 
-from exporter.source.dialects.base import ColumnType, Dialect, QueryResult
+from exporter.source.dialects.base import ColumnType, Dialect, FetchRows, QueryResult, TableVersion, version_of_files
 
 # The keys are patterns for the names of types.
 _TYPES = {
@@ -99,6 +99,15 @@ class DuckDB(Dialect):
                 return column_type
         return ColumnType.OTHER
 
+    def table_version(self, table: str, table_sql: str, fetch: FetchRows) -> TableVersion | None:
+        if self.file_relation(table):
+            local_files = [] if "://" in table else fetch(f"SELECT file FROM glob({table_sql})")
+            return version_of_files(Path(file) for (file,) in local_files)
+        if fetch("SELECT 1 FROM duckdb_views() WHERE NOT internal"):
+            return None  # a view may read other files
+        file = Path(str(self.engine.url.database)).resolve()
+        return version_of_files([file, Path(f"{file}.wal")])
+
     def file_relation(self, table: str) -> str | None:
         if not _DATA_FILE.fullmatch(table):
             return None
@@ -112,6 +121,9 @@ class DuckDB(Dialect):
 
     def timestamp_literal(self, text: str, *, zoned: bool) -> str:
         return f"TIMESTAMPTZ '{text}+00'" if zoned else f"TIMESTAMP '{text}'"
+
+    def checksum(self, text: str) -> str:
+        return f"hash({text})"
 
     def normalised(self, text: str) -> str:
         return f"nfc_normalize({super().normalised(text)})"

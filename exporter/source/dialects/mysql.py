@@ -118,6 +118,9 @@ class MySQL(Dialect):
         # A hash is exact whatever the collation, and short enough for the server to index a derived table on.
         return f"UNHEX(SHA2({sql}, 224))" if column_type is ColumnType.TEXT else sql
 
+    def checksum(self, text: str) -> str:
+        return f"CRC32({text})"
+
     def normalised(self, text: str) -> str:
         return f"TRIM(CONVERT({text} USING utf8mb4)) COLLATE utf8mb4_unicode_520_ci"
 

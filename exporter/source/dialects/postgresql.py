@@ -16,6 +16,8 @@ from exporter.source.dialects.base import (
     FetchRows,
     MissingIndex,
     QueryResult,
+    TableVersion,
+    WriteCounters,
 )
 
 # The keys are the OIDs of types.
@@ -53,6 +55,25 @@ WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation' AND l.relation >= 163
 ))
 ORDER BY 1
 """
+
+# A table's partitions have counters of their own. TRUNCATE and a swap count no rows, but give the table another file.
+# A view or a foreign table has no counters, and a standby's do not move.
+_WRITE_COUNTERS = """
+WITH RECURSIVE family(oid) AS (
+    SELECT to_regclass({table})::oid
+    UNION SELECT i.inhrelid FROM pg_catalog.pg_inherits i JOIN family ON i.inhparent = family.oid
+)
+SELECT string_agg(c.oid || ':' || c.relfilenode, ' ' ORDER BY c.oid),
+    SUM(pg_stat_get_tuples_inserted(c.oid)), SUM(pg_stat_get_tuples_updated(c.oid)),
+    SUM(pg_stat_get_tuples_deleted(c.oid)), SUM(pg_stat_get_live_tuples(c.oid))
+FROM family JOIN pg_catalog.pg_class c ON c.oid = family.oid
+HAVING bool_and(c.relkind IN ('r', 'p', 'm')) AND NOT pg_is_in_recovery() AND current_setting('track_counts')::bool
+"""
+# Text of this shape can be cast without an error. Days past the 28th are not in every month.
+_CASTABLE_TIME = (
+    "^[1-9][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])"
+    "[T ]([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4])(:[0-5][0-9])?)?$"
+)
 
 
 def connect_arguments(url: URL) -> dict[str, Any]:
@@ -141,6 +162,12 @@ class PostgreSQL(Dialect):
         command = "CREATE INDEX" if partitioned else "CREATE INDEX CONCURRENTLY"
         return f"{command} {self.identifier(index.name)} ON {index.table_sql} ({self.identifier(index.column)});"
 
+    def table_version(self, table: str, table_sql: str, fetch: FetchRows) -> TableVersion | None:
+        for files, *counters in fetch(_WRITE_COUNTERS.format(table=self.string_literal(table_sql))):
+            if any(counters):  # an extension that stores the rows elsewhere leaves them all at 0
+                return TableVersion(files, WriteCounters(*map(int, counters)))
+        return None
+
     def string_literal(self, text: str) -> str:
         return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
@@ -151,6 +178,9 @@ class PostgreSQL(Dialect):
         if column_type.numeric or column_type is ColumnType.BOOLEAN:
             return sql
         return f'({self.text(sql)} COLLATE "C")'
+
+    def checksum(self, text: str) -> str:
+        return f'hashtext({text} COLLATE "C")'
 
     def normalised(self, text: str) -> str:
         return f'LOWER(TRIM({text}) COLLATE "default") COLLATE "C"'
@@ -165,12 +195,8 @@ class PostgreSQL(Dialect):
         return f"date_part('epoch', {timestamp})"  # EXTRACT gives a numeric, which is several times slower
 
     def parse_time(self, text: str) -> str:
-        """Casts text of the usual shapes, since a regular expression costs as much as ten casts.
-
-        Text that has such a shape but is no time, as with hour 25, is therefore an error and not NULL.
-        """
-        rest = f"LTRIM(SUBSTR({text}, 20), '.0123456789Z+-:')"
-        usual = f"{text} >= '1' AND {text} LIKE '____-__-_____:__:__%' AND {rest} = ''"
+        """Casts text of the usual shapes, which is quicker than to add up its fields."""
+        usual = self.matches(text, _CASTABLE_TIME)
         floored = self.epoch(f"CAST(REPLACE({text}, '.999', '.0') AS timestamptz)")  # a cast rounds to microseconds
         return f"CASE WHEN {usual} THEN FLOOR({floored}) ELSE {super().parse_time(text)} END"
 

@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,16 @@ from typing import Any
 from sqlalchemy import URL, NullPool
 
 from exporter.core.values import normalise
-from exporter.source.dialects.base import LOCK_TIMEOUT, ColumnType, Dialect, FetchRows, MissingIndex, QueryResult
+from exporter.source.dialects.base import (
+    LOCK_TIMEOUT,
+    ColumnType,
+    Dialect,
+    FetchRows,
+    MissingIndex,
+    QueryResult,
+    TableVersion,
+    version_of_files,
+)
 
 
 class SQLite(Dialect):
@@ -37,11 +47,14 @@ class SQLite(Dialect):
     text_type = "TEXT"
 
     def engine_options(self, url: URL) -> dict[str, Any]:
+        self._file = Path(url.database or "").absolute()
+
         def connect() -> sqlite3.Connection:
-            uri = f"{Path(url.database or '').absolute().as_uri()}?mode=ro"
+            uri = f"{self._file.as_uri()}?mode=ro"
             connection = sqlite3.connect(uri, uri=True, timeout=LOCK_TIMEOUT, isolation_level=None)
             connection.text_factory = lambda data: data.decode(errors="backslashreplace")
             connection.create_function("normalised", 1, normalise, deterministic=True)
+            connection.create_function("crc32", 1, zlib.crc32, deterministic=True)
             return connection
 
         return {"url": "sqlite://", "creator": connect, "poolclass": NullPool}
@@ -74,6 +87,10 @@ class SQLite(Dialect):
         # The table must be named without its schema.
         return super().create_index(index._replace(table_sql=self.identifier(index.table)), fetch)
 
+    def table_version(self, table: str, table_sql: str, fetch: FetchRows) -> TableVersion | None:
+        file = self._file.resolve()
+        return version_of_files([file, Path(f"{file}-wal")])
+
     def identifier(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"  # in double quotes, a column that is gone would be read as text
 
@@ -88,6 +105,9 @@ class SQLite(Dialect):
 
     def join_key(self, sql: str, column_type: ColumnType) -> str:
         return self.exact(sql, column_type)
+
+    def checksum(self, text: str) -> str:
+        return f"crc32(CAST(COALESCE({text}, '') AS BLOB))"
 
     def normalised(self, text: str) -> str:
         return f"normalised(CAST({text} AS BLOB))"  # as text, bytes that are not UTF-8 would be an error

@@ -76,6 +76,9 @@ class Trino(Dialect):
     def string_literal(self, text: str) -> str:
         return "'" + text.replace("'", "''") + "'"
 
+    def checksum(self, text: str) -> str:
+        return f"crc32(to_utf8({text}))"
+
     def normalised(self, text: str) -> str:
         return f"normalize({super().normalised(text)})"
 

@@ -49,7 +49,6 @@ class Collector:
         next_number = count().__next__
         self._key_numbers: dict[tuple[Aggregation, ...], dict[Row, int]] = defaultdict(lambda: defaultdict(next_number))
         self._entries: list[Entries] = []  # one for each statement, with the numbers of keys in place of cells
-        self._future_outcome_buckets: set[int] = set()  # those with an outcome that is dated in the future
 
     def add(self, statement: CountingStatement, selection: Selection, rows: Sequence[Row], buckets: range) -> None:
         """Takes in the rows that a statement returned for a selection, which spans `buckets`."""
@@ -62,7 +61,6 @@ class Collector:
 
         # A float's rounding may carry a time at the very edge of the range over it.
         bucket = column(positions.bucket).astype(np.int64).clip(buckets[0], buckets[-1])
-        self._future_outcome_buckets.update(bucket[column(positions.ahead) > 0].tolist())
         if selection.finds_newest:
             newest = selection.time.seconds(max(map(itemgetter(positions.newest), rows)))
             self.newest = max(self.newest or 0, newest)
@@ -90,9 +88,7 @@ class Collector:
             for aggregation in dict.fromkeys(aggregation for aggregation, _ in self.pending):
                 if aggregation not in self.too_many_values:
                     by_aggregation.update(self._counts_by_segment(aggregation))
-        return CountResult(
-            by_aggregation, frozenset(self.too_many_values), frozenset(self._future_outcome_buckets), self.newest
-        )
+        return CountResult(by_aggregation, frozenset(self.too_many_values), self.newest)
 
     def _counts_by_segment(self, aggregation: Aggregation) -> Iterator[tuple[CountsKey, BucketCounts]]:
         """Yields the bucket counts of one aggregation in each segment."""

@@ -5,6 +5,7 @@ Beside the short column names of `selection`, the statement uses these:
     b          the bucket
     s          the index of a grouping set
     x          the score, or the prediction of a regression
+    outside    1 where a score is outside 0 to 1, and otherwise 0
     d0, d1...  the dimensions
     m0, m1...  the measures
 """
@@ -15,7 +16,16 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from exporter.config.model import measures_of
-from exporter.core.counts import CONFLICT, UNKNOWN, Aggregation, AggregationKind, Cell, CountsKey, Measure
+from exporter.core.counts import (
+    CONFLICT,
+    NO_PROBABILITY,
+    UNKNOWN,
+    Aggregation,
+    AggregationKind,
+    Cell,
+    CountsKey,
+    Measure,
+)
 from exporter.core.values import intersect
 from exporter.source.connection import Row
 from exporter.source.dialects.base import Dialect
@@ -45,7 +55,6 @@ class ColumnPositions(NamedTuple):
 
     bucket: int
     newest: int
-    ahead: int
     measures: range
     key: int  # where the row's key starts, which runs to the end of the row
 
@@ -70,10 +79,8 @@ class CountingStatement:
         self._measures = measures_of(schema.model)
         self._capped = {name: dimension for dimension, name in self.grouping.dimensions.items() if dimension.max_values}
         first = len(self._capped)
-        measures = range(first + 3, first + 3 + len(self._measures))
-        self.positions = ColumnPositions(
-            bucket=first, newest=first + 1, ahead=first + 2, measures=measures, key=measures.stop
-        )
+        measures = range(first + 2, first + 2 + len(self._measures))
+        self.positions = ColumnPositions(bucket=first, newest=first + 1, measures=measures, key=measures.stop)
 
     def sql(self, selection: Selection, bucket: str) -> str:
         """Returns the statement that counts a selection. `bucket` is SQL for the bucket of the time `t`."""
@@ -82,22 +89,25 @@ class CountingStatement:
         if schema.decision and "decision" in self.grouping.columns:
             columns["decision"] = schema.decision.sql
         if schema.score:
-            columns["x"] = summable(schema.dialect, schema.score)
-        rows = steps.add(selection.select_predictions(steps, columns, outcomes=self.reads_outcomes))
+            columns["x"] = score = summable(schema.dialect, schema.score)
+            if "outside" in self.grouping.columns:
+                columns["outside"] = f"CASE WHEN ABS({score} - 0.5) > 0.500001 THEN 1 ELSE 0 END"
+        outcomes = self.reads_outcomes and selection.with_outcomes
+        rows = steps.add(selection.select_predictions(steps, columns, outcomes=outcomes))
         rows = steps.add(f"SELECT r.*, {bucket} AS b FROM {rows} r")
 
         grouped = ", ".join(self.grouping.columns)
-        maxima = aliased({"t": "MAX(t)" if selection.finds_newest else "0", "ahead": "MAX(ahead)"})
+        newest = "MAX(t) AS t" if selection.finds_newest else "0 AS t"
         measures = {f"m{index}": _MEASURE_SQL[measure] for index, measure in enumerate(self._measures)}
-        finest = f"SELECT 0 AS s, b, {grouped}, {maxima}, {aliased(measures)} FROM {rows} r GROUP BY b, {grouped}"
+        finest = f"SELECT 0 AS s, b, {grouped}, {newest}, {aliased(measures)} FROM {rows} r GROUP BY b, {grouped}"
         cells = steps.add(finest, schema.dialect.materialized)
         if len(self.grouping.sets) > 1:
-            cells = self._sum_into_sets(steps, cells, maxima, list(measures))
+            cells = self._sum_into_sets(steps, cells, newest, list(measures))
 
-        fetched = ["b", "t", "ahead", *(f"COALESCE({name}, 0)" for name in measures), "s", *self.grouping.columns]
+        fetched = ["b", "t", *(f"COALESCE({name}, 0)" for name in measures), "s", *self.grouping.columns]
         return steps.statement(_capped_select(schema.dialect, steps, cells, self._capped, fetched))
 
-    def _sum_into_sets(self, steps: WithClause, finest: str, maxima: str, measures: list[str]) -> str:
+    def _sum_into_sets(self, steps: WithClause, finest: str, newest: str, measures: list[str]) -> str:
         """Adds the steps that sum the finest cells into each grouping set, and returns the name of the last.
 
         Each cell is copied once for each set, with NULL in the columns that the set lacks, and the copies are grouped.
@@ -108,12 +118,12 @@ class CountingStatement:
         for name in columns:
             indexes = ", ".join(str(index) for index, grouping_set in enumerate(sets) if name in grouping_set)
             masked[name] = f"CASE WHEN i IN ({indexes}) THEN {name} END"
-        kept = ", ".join(["i AS s", "b", "t", "ahead", *measures])
+        kept = ", ".join(["i AS s", "b", "t", *measures])
         copies = steps.add(f"SELECT {kept}, {aliased(masked)} FROM {finest} c CROSS JOIN ({each_set}) each_set")
 
         grouped = ", ".join(columns)
         totals = aliased({name: f"SUM({name})" for name in measures})
-        summed = f"SELECT s, b, {grouped}, {maxima}, {totals} FROM {copies} c GROUP BY s, b, {grouped}"
+        summed = f"SELECT s, b, {grouped}, {newest}, {totals} FROM {copies} c GROUP BY s, b, {grouped}"
         return steps.add(summed, self.schema.dialect.materialized)
 
     def too_many_values(self, row: Row) -> set[Aggregation]:
@@ -150,7 +160,7 @@ class _AggregationColumns(NamedTuple):
 
     aggregation: Aggregation
     attributes: list[str]  # one for an attribute, several for an intersection, and none for everyone together
-    level: str  # that of the decision, version, stratum or feature, or "" if there is none
+    level: str  # that of the decision, version, stratum, feature or `outside`, or "" if there is none
     all: frozenset[str]  # with the segment, the prediction and the outcome
 
 
@@ -179,6 +189,7 @@ class GroupingSets:
         decoders: dict[str, Callable[[Any], str | int]] = {
             name: lru_cache(_CACHE_SIZE)(dimension.name_of) for dimension, name in self.dimensions.items()
         }
+        decoders["outside"] = lambda is_outside: NO_PROBABILITY if is_outside else ""
         if schema.decision:
             decoders["decision"] = schema.decision.meaning
         self._decoders_by_set = [{name: decoders[name] for name in decoders if name in names} for names in self.sets]
@@ -196,6 +207,8 @@ class GroupingSets:
             level = "decision"
         elif kind is AggregationKind.FEATURE and aggregation.feature and self._feature:
             level = self._column_for(self._feature)
+        elif kind is AggregationKind.OUTCOMES and schema.model.predictions.score:
+            level = "outside"
         elif dimension := schema.levels.get(kind):
             level = self._column_for(dimension)
         else:

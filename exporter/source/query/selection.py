@@ -7,7 +7,6 @@ The statements use these short names for their columns:
     y      the code of the outcome
     v      the outcome of a regression
     w      the weight, 1 ÷ the sample rate
-    ahead  1 where an outcome's `inserted_at` is in the future, and otherwise 0
     k      the id on which predictions and outcomes are joined
     i      an outcome's `inserted_at`
 """
@@ -20,6 +19,7 @@ from typing import Any, NamedTuple
 
 from exporter.config.model import ModelConfig
 from exporter.core.counts import CONFLICT, NO_RATE, UNKNOWN
+from exporter.core.durations import HOUR, MINUTE
 from exporter.source.connection import Database
 from exporter.source.dialects.base import Dialect
 from exporter.source.schema.expressions import UNSEEN, Dimension, stored_dimension, summable
@@ -62,14 +62,35 @@ class WithClause:
         return f"WITH {', '.join(self._steps)} {select}"
 
 
-class AsOf(NamedTuple):
-    """Limits a count to the outcomes that were inserted before `watermark`.
+class Sample(NamedTuple):
+    """A sample is a small part of the predictions, which is the same part whenever it is read.
 
-    It also keeps those that no later watermark will find: the undated ones, and those dated from `future` on.
+    It holds the first `seconds` of every `period`, which an index on the time finds quickly. Where times are bunched,
+    as in a nightly batch, that is too many rows or none, so it takes whole periods and only one id in `modulus`.
     """
 
-    watermark: int
-    future: int
+    period: int
+    seconds: int
+    modulus: int = 1
+
+    def conditions(self, schema: SourceSchema, time: TimeColumn, start: int, stop: int) -> list[str]:
+        """Returns the conditions that a prediction from `start` up to `stop` is in the sample."""
+        dialect, conditions = schema.dialect, []
+        is_sliced = self.seconds < self.period
+        if is_sliced and time.iso_text and self.period % HOUR == 0 and self.seconds < HOUR:
+            # The minutes and seconds of text can be compared without parsing it.
+            minutes, seconds = divmod(self.seconds, MINUTE)
+            conditions.append(f"SUBSTR({time.column.sql}, 15, 5) < '{minutes:02}:{seconds:02}'")
+        if is_sliced and dialect.has_epoch:
+            # Where no index is used, this spares most rows the long list of ranges below.
+            second, period = (time.bucket(time.sortable(start, stop), start, stop, n) for n in (1, self.period))
+            conditions.append(f"{second} - {self.period} * {period} < {self.seconds}")
+        if is_sliced and ((dialect.has_indexes and time.sorts_exactly) or not dialect.has_epoch):
+            begins = range(start - start % self.period, stop, self.period)
+            conditions.append(f"({' OR '.join(time.within(begin, begin + self.seconds) for begin in begins)})")
+        if self.modulus > 1:
+            conditions.append(f"{schema.id_as_integer} % {self.modulus} = 0")
+        return conditions
 
 
 class IdRange(NamedTuple):
@@ -96,8 +117,8 @@ class Selection:
     time: TimeColumn
     start: int
     stop: int
-    as_of: AsOf | None = None
-    changed: tuple[int, int] | None = None  # selects only the predictions with an outcome inserted in this range
+    sample: Sample | None = None  # selects only its rows
+    with_outcomes: bool = True  # without them, every outcome is counted as UNKNOWN
     finds_newest: bool = False  # whether a count is to find the time of the latest prediction
     ids: IdRange | None = None
     size: int | None = None  # how many predictions there are, where that holds for the whole session
@@ -107,21 +128,21 @@ class Selection:
     def sortable_time(self) -> str:
         return self.time.sortable(self.start, self.stop)
 
-    def select_from(self, table: Table, columns: str) -> str:
-        """Returns a SELECT from one table, the predictions' or the outcomes', of the rows that are involved."""
+    def select_from(self, table: Table, columns: str, *also: str) -> str:
+        """Returns a SELECT from the predictions' or the outcomes' table, of the rows involved that meet `also`."""
         conditions = self._outcome_conditions() if table is self.schema.outcomes else self._prediction_conditions()
-        return table.select(columns, *conditions)
+        return table.select(columns, *conditions, *also)
 
     def select_predictions(self, steps: WithClause, columns: dict[str, str], *, outcomes: bool) -> str:
         """Returns a SELECT of one row for each prediction, and adds the steps that it reads to `steps`.
 
-        It has the columns t, p, y, v, w and ahead, and then `columns`, which are expressions on the predictions' table.
+        It has the columns t, p, y, v and w, and then `columns`, which are expressions on the predictions' table.
         Without `outcomes`, every y is UNKNOWN.
         """
         schema = self.schema
         # `inner` is read from the predictions' table, as `p`. `outer` is selected from that and the outcomes, `o`.
         inner = {"t": self.sortable_time, "p": schema.prediction.sql, **columns}
-        outer = {name: f"p.{name}" for name in inner} | {"y": str(UNKNOWN), "v": "0", "w": "1", "ahead": "0"}
+        outer = {name: f"p.{name}" for name in inner} | {"y": str(UNKNOWN), "v": "0", "w": "1"}
         if isinstance(schema.weight, str):
             inner["w"] = schema.weight
             outer["p"] = f"CASE WHEN p.w IS NULL THEN {NO_RATE} ELSE p.p END"
@@ -141,16 +162,12 @@ class Selection:
         return f"SELECT {aliased(outer)} FROM {predictions} p{join}"
 
     def _outcome_columns(self) -> dict[str, str]:
-        """Returns the expressions for y, and for v and ahead where they apply."""
+        """Returns the expressions for y, and for the v of a regression."""
         schema = self.schema
         assert schema.label is not None
         columns = {"y": schema.label.sql}
         if schema.target:
             columns["v"] = summable(schema.dialect, schema.target)
-        if self.as_of and schema.inserted_at:
-            inserted = schema.inserted_at.sortable(self.start, self.as_of.future)
-            future = schema.inserted_at.literal(self.as_of.future)
-            columns["ahead"] = f"CASE WHEN {inserted} >= {future} THEN 1 ELSE 0 END"
         return columns
 
     def _one_outcome_per_id(self, steps: WithClause, table: Table) -> str:
@@ -193,10 +210,8 @@ class Selection:
         return steps.add(f"SELECT {aliased(current)} FROM {rows} r")
 
     def _prediction_conditions(self) -> list[str]:
-        conditions = [self.time.within(self.start, self.stop)]
-        if self.changed and self.schema.id:
-            conditions.append(f"{self.schema.id.sql} IN ({self._changed_ids(self.changed)})")
-        return conditions
+        sampled = self.sample.conditions(self.schema, self.time, self.start, self.stop) if self.sample else []
+        return [*sampled, self.time.within(self.start, self.stop)]
 
     def _outcome_conditions(self, *, joined_directly: bool = False) -> list[str]:
         """Returns the conditions on the outcome rows.
@@ -210,22 +225,9 @@ class Selection:
         conditions = []
         if self.ids:
             conditions.append(f"{outcome_id} BETWEEN {self.ids.low} AND {self.ids.high}")
-        if self.changed:
-            conditions.append(f"{outcome_id} IN ({self._changed_ids(self.changed)})")
-        elif not (joined_directly or (self.ids and self.ids.dense)):
+        if not (joined_directly or (self.ids and self.ids.dense)):
             conditions.append(f"{outcome_id} IN ({self.select_from(schema.predictions, schema.id.sql)})")
-        if self.as_of and schema.inserted_at:
-            inserted = schema.inserted_at.sortable(self.start, self.as_of.future)
-            watermark = schema.inserted_at.literal(self.as_of.watermark)
-            future = schema.inserted_at.literal(self.as_of.future)
-            conditions.append(f"({inserted} < {watermark} OR {inserted} >= {future} OR {inserted} IS NULL)")
         return conditions
-
-    def _changed_ids(self, changed: tuple[int, int]) -> str:
-        """Returns a SELECT of the ids of the outcomes that were inserted in a range."""
-        schema = self.schema
-        assert schema.outcomes and schema.outcome_id and schema.inserted_at  # noqa: PT018
-        return schema.outcomes.select(schema.outcome_id.sql, schema.inserted_at.within(*changed))
 
 
 def segment_number(selection: Selection) -> tuple[str, range]:

@@ -53,24 +53,15 @@ def summarise_times(table: Table, time: TimeColumn, start: int, now: int) -> Tim
     sql, key = time.column.sql, time.column.key
     soon = now + _CLOCK_SKEW
     if time.iso_text:
-        since, yesterday, beyond = (f"'{format_instant(t)[:10]}'" for t in (start - DAY, now - DAY, now + 2 * DAY))
-        parsed = time.parsed(start, soon)
-        shaped = (
-            f"{sql} LIKE '____-__-__%' AND {sql} BETWEEN '1000-01-01' AND '2999-12-31'"
-            f" AND SUBSTR({sql}, 6, 2) BETWEEN '01' AND '12' AND SUBSTR({sql}, 9, 2) BETWEEN '01' AND '31'"
-        )
-        # CASE keeps every engine from parsing text before it has seen the shape.
-        sound = f"CASE WHEN NOT ({shaped}) THEN 0 WHEN {sql} < {since} THEN 1 WHEN {parsed} IS NULL THEN 0 ELSE 1 END"
+        yesterday, beyond = (f"'{format_instant(t)[:10]}'" for t in (now - DAY, now + 2 * DAY))
+        shaped = time.shaped_like_a_date
         value = f"SUBSTR({sql}, 1, 10)"
         is_past = f"{shaped} AND {sql} < {beyond}"
-        is_future = f"{sql} >= {yesterday} AND CASE WHEN {shaped} THEN {parsed} END >= {soon}"
-        is_unreadable = f"{sound} = 0"
+        is_future = f"{sql} >= {yesterday} AND CASE WHEN {shaped} THEN {time.parsed(start, soon)} END >= {soon}"
     else:
         value = time.sortable(start, soon)
         is_past = time.within(EARLIEST_EPOCH, soon)
         is_future = time.within(soon, LATEST_EPOCH)
-        earliest, latest = time.literal(EARLIEST_EPOCH), time.literal(LATEST_EPOCH)
-        is_unreadable = f"({value} < {earliest} OR {value} >= {latest} OR {value} IS NULL)"
 
     [ends] = table.database.rows(table.select(f"MIN({value}), MAX({value})", is_past), key)
     oldest, newest = (_epoch_seconds(time, end) for end in ends)
@@ -78,7 +69,7 @@ def summarise_times(table: Table, time: TimeColumn, start: int, now: int) -> Tim
         end_of_newest = newest + (DAY - 1) if time.iso_text else newest
         newest = min(end_of_newest, now)
 
-    faults = [f"({sql} IS NULL)", f"({sql} IS NOT NULL AND {is_unreadable})", f"({is_future})"]
+    faults = [f"({sql} IS NULL)", f"({time.unreadable(start, soon)})", f"({is_future})"]
     counts = ", ".join(f"COUNT(CASE WHEN {fault} THEN 1 END)" for fault in faults)
     [(null, unreadable, future)] = table.database.rows(table.select(counts, f"({' OR '.join(faults)})"), key)
     return TimeSummary(null=null, unreadable=unreadable, future=future, oldest=oldest, newest=newest)

@@ -77,6 +77,15 @@ class SourceSchema:
         return self.time is not None and self._id_type_known
 
     @property
+    def id_as_integer(self) -> str | None:
+        """SQL for an integer that a prediction's id determines, or None without an id or a checksum of it."""
+        if self.id is None:
+            return None
+        if self.id.type is ColumnType.INTEGER:
+            return self.id.sql
+        return self.dialect.checksum(self.dialect.text(self.id.sql))
+
+    @property
     def favorable_code(self) -> int:
         return NEGATIVE if self.model.favorable == "negative" else POSITIVE
 

@@ -8,7 +8,7 @@ from exporter.config.columns import Relation
 from exporter.config.types import Sql
 from exporter.core.errors import ConfigError, SourceError, StatementTimeoutError, UnreachableError, suggest
 from exporter.source.connection import Database, Row
-from exporter.source.dialects.base import ColumnType
+from exporter.source.dialects.base import ColumnType, TableVersion
 
 SAMPLE_ROWS = 10_000
 _NAME_PART = re.compile(r'"((?:[^"]|"")+)"|`([^`]+)`|([^.]+)')  # in double quotes, in backticks, or bare
@@ -36,6 +36,7 @@ class Table:
         self.key = key
         self.parts: tuple[str, ...] = ()  # the parts of a name such as schema.table; empty for a query or file
         self._where: list[str] = []
+        self._is_query = not relation.table
         if relation.table:
             self.name = relation.table
             descriptions = self._find(relation.table)
@@ -64,6 +65,16 @@ class Table:
     def sample(self, sql: str) -> str:
         """Returns a relation `r` of the first values of an expression that are not NULL, as `v`."""
         return self.first_rows(sql, SAMPLE_ROWS, f"{sql} IS NOT NULL")
+
+    def version(self) -> TableVersion | None:
+        """Returns what the engine knows for free about writes to the table. A query has no version."""
+        if self._is_query:
+            return None
+        return self.dialect.table_version(self.name, self.sql, partial(self.database.rows, key=self.key))
+
+    def is_empty(self) -> bool:
+        """Returns whether the table has no rows at all, whatever the config's `where`."""
+        return not self.database.rows(f"SELECT 1 FROM {self.sql} {self.dialect.limit(1)}", self.key)
 
     def column(self, key: str, written: str | Sql) -> Column:
         """Returns the column or expression that the config has under `key`, with its type."""

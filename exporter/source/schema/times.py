@@ -25,9 +25,7 @@ EARLIEST_EPOCH = 10**8
 LATEST_EPOCH = 4 * 10**9
 
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)? ?(Z|z|UTC|[+-]\d\d(:?\d\d)?)?)?")
-# The sortable form of text that is no time is this plus the start of the range. That is later than any time, so the
-# newest time of a count shows that the count met such text, at no cost for the other rows.
-_UNREADABLE = 10**12
+_STRAY_SHARE = 0.1  # of a sample, at each end of its order, that has no say in how the column is read
 _WIDEST_OFFSET = 15 * HOUR
 _TRANSITION_BLOCK = 256 * DAY  # a zone's changes of offset are searched for, and cached, in blocks this long
 
@@ -50,20 +48,25 @@ class TimeColumn:
     def iso_text(self) -> bool:
         return self.column.type is ColumnType.TEXT and not self.scale
 
+    @property
+    def sorts_exactly(self) -> bool:
+        """Whether an index on the column can find a few seconds. Text sorts only roughly as its times do."""
+        return self.column.type is not ColumnType.TEXT
+
     def sortable(self, start: int, stop: int) -> str:
         """Returns SQL that sorts as the time does, and can be compared with a `literal`.
 
-        That is the bare column, unless the column is text. It is exact for the times from `start` to `stop`.
+        That is the bare column, unless the column is text. It is exact for the times from `start` to `stop`, and NULL
+        for text that is no time.
         """
         if self.iso_text:
-            unreadable = f"CASE WHEN {self.column.sql} <> '' THEN {_UNREADABLE + start} END"
-            return f"COALESCE({self.parsed(start, stop)}, {unreadable})"
+            return self.parsed(start, stop)
         if self.column.type is ColumnType.TEXT:
             return self.dialect.number(self.column.sql, ColumnType.TEXT)
         return self.column.sql
 
     def sortable_with_fraction(self, start: int, stop: int) -> str:
-        """Returns SQL like `sortable`, but exact to fractions of a second, and NULL for text that is no time."""
+        """Returns SQL like `sortable`, but exact to fractions of a second."""
         if not self.iso_text:
             return self.sortable(start, stop)
         after_seconds = f"REPLACE(SUBSTR({self.column.sql}, 20), ',', '.')"
@@ -81,42 +84,45 @@ class TimeColumn:
         return self.dialect.timestamp_literal(_format_utc(moment, "%Y-%m-%d %H:%M:%S"), zoned=zoned)
 
     def seconds(self, fetched: Any) -> float:
-        """Returns the epoch seconds of a fetched value of `sortable`.
-
-        Text that is no time is refused, since no window could hold its row.
-        """
+        """Returns the epoch seconds of a fetched value of `sortable`."""
         if isinstance(fetched, datetime):
             zone = UTC if self.column.type is ColumnType.INSTANT else ZoneInfo(self.zone)
             return (fetched if fetched.tzinfo else fetched.replace(tzinfo=zone)).timestamp()
         if isinstance(fetched, date):
             return (fetched - date(1970, 1, 1)).days * DAY
-        if self.iso_text and fetched >= _UNREADABLE:
-            raise self._unreadable_error(start=int(fetched) - _UNREADABLE)
         return float(fetched) / (self.scale or 1)
 
-    def _unreadable_error(self, start: int) -> ConfigError:
-        """Returns an error that quotes the first text from `start` on that is no time."""
-        text = self.column.sql
-        stop = start + 20 * 365 * DAY
-        sql = self.table.select(f"MIN({text})", _iso_near(text, start, stop), f"{self.parsed(start, stop)} IS NULL")
-        [(value,)] = self.table.database.rows(sql, self.column.key)
-        return ConfigError(
-            f'{self.column.key}: "{str(value)[:40]}" is not an ISO 8601 time that exists; '
-            "leave such rows out with where, or convert them with {sql: ...}"
+    def within(self, start: int, stop: int) -> str:
+        """Returns the condition that the time is in a range, in a form that an index on the column can serve."""
+        sortable = self.sortable(start, stop)
+        if self.iso_text:
+            return f"{_iso_near(self.column.sql, start, stop)} AND {sortable} BETWEEN {start} AND {stop - 1}"
+        return f"{sortable} >= {self.literal(start)} AND {sortable} < {self.literal(stop)}"
+
+    def unreadable(self, start: int, stop: int) -> str:
+        """Returns the condition that a value is not NULL, and yet is no plausible time in the column's form.
+
+        Text that sorts before `start` is judged by its shape alone, which is much quicker than to parse it.
+        """
+        sql = self.column.sql
+        if not self.iso_text:
+            value = self.sortable(start, stop)
+            implausible = f"{value} < {self.literal(EARLIEST_EPOCH)} OR {value} >= {self.literal(LATEST_EPOCH)}"
+            return f"({implausible} OR {sql} IS NOT NULL AND {value} IS NULL)" if value != sql else f"({implausible})"
+        # CASE keeps every engine from parsing text before it has seen the shape.
+        return (
+            f"CASE WHEN NOT ({self.shaped_like_a_date}) THEN 1 WHEN {sql} < {_below_hour(start - DAY)} THEN 0"
+            f" WHEN {sql} IS NOT NULL AND {self.parsed(start, stop)} IS NULL THEN 1 END = 1"
         )
 
-    def within(self, start: int, stop: int) -> str:
-        """Returns the condition that the time is in a range, in a form that an index on the column can serve.
-
-        It lets in text that is no time but sorts near the range, so that `seconds` can refuse it.
-        """
-        if not self.iso_text:
-            sortable = self.sortable(start, stop)
-            return f"{sortable} >= {self.literal(start)} AND {sortable} < {self.literal(stop)}"
-        exact = f"COALESCE({self.parsed(start, stop)}, {start}) BETWEEN {start} AND {stop - 1}"
-        if inside := _iso_inside(self.column.sql, start, stop):
-            exact = f"({inside} OR {exact})"  # so that only text near the ends is parsed
-        return f"{_iso_near(self.column.sql, start, stop)} AND {exact}"
+    @property
+    def shaped_like_a_date(self) -> str:
+        """The condition that ISO text starts with something like a date."""
+        sql = self.column.sql
+        return (
+            f"{sql} LIKE '____-__-__%' AND {sql} BETWEEN '1000-01-01' AND '2999-12-31'"
+            f" AND SUBSTR({sql}, 6, 2) BETWEEN '01' AND '12' AND SUBSTR({sql}, 9, 2) BETWEEN '01' AND '31'"
+        )
 
     def bucket(self, sortable: str, start: int, stop: int, width: int) -> str:
         """Returns SQL for the bucket of a time in the range, which is floor(epoch seconds ÷ `width`)."""
@@ -169,8 +175,13 @@ def time_column(table: Table, column: Column, zone: str) -> TimeColumn | None:
         value = f"NULLIF({column.sql}, 0)"
     else:
         value = f"NULLIF({column.sql}, '')"
-    sql = f"SELECT MIN(v), MAX(v), MAX(LENGTH({dialect.text('v')})) FROM {table.sample(value)}"
-    [(least, greatest, longest)] = table.database.rows(sql, column.key)
+    # A stray value may sort anywhere, so the ends of the sample are left out: one value or more, unless it is tiny.
+    ranks = "ROW_NUMBER() OVER (ORDER BY v) AS i, COUNT(*) OVER () AS n"
+    trimmed = f"n < 3 OR (i > 1 AND i < n AND i > n * {_STRAY_SHARE} AND i <= n * {1 - _STRAY_SHARE})"
+    ends = f"MIN(CASE WHEN {trimmed} THEN v END), MAX(CASE WHEN {trimmed} THEN v END)"
+    with_time_of_day = f"COUNT(CASE WHEN {dialect.text('v')} LIKE '____-__-_____:%' THEN 1 END)"
+    sql = f"SELECT {ends}, {with_time_of_day} FROM (SELECT v, {ranks} FROM {table.sample(value)}) r"
+    [(least, greatest, timestamps)] = table.database.rows(sql, column.key)
     if least is None:
         return None
 
@@ -182,7 +193,7 @@ def time_column(table: Table, column: Column, zone: str) -> TimeColumn | None:
         )
     if not scale and not dialect.has_epoch:
         raise ConfigError(f"{column.key}: times stored as text need a tested engine; cast them with {{sql: ...}}")
-    dates = not scale and longest == len("2000-01-01")
+    dates = not scale and not timestamps
     return TimeColumn(table, column, "UTC" if dates else zone, scale, dates)
 
 
@@ -221,12 +232,6 @@ def _format_utc(seconds: int, pattern: str) -> str:
 def _iso_near(text: str, start: int, stop: int) -> str:
     """Returns a condition that holds for every time in the range, and for some beside it. An index can serve it."""
     return f"{text} >= {_below_hour(start - _WIDEST_OFFSET)} AND {text} < {_above_hour(stop + _WIDEST_OFFSET)}"
-
-
-def _iso_inside(text: str, start: int, stop: int) -> str | None:
-    """Returns a condition that holds only for times in the range, whatever their offset, or None if it is too short."""
-    first, last = _above_hour(start + _WIDEST_OFFSET), _below_hour(stop - _WIDEST_OFFSET)
-    return f"{text} >= {first} AND {text} < {last}" if first < last else None
 
 
 def _below_hour(seconds: int) -> str:

@@ -683,6 +683,54 @@ groups:
           summary: '{{ .Labels.model }}: recounts are behind'
           description: Some counts were last checked {{ humanizeDuration .Values.A.Value }} ago, so late changes to old rows may be missing.
           runbook_url: docs/alerts.md#fairnessrecountbehind
+      - uid: FairnessCatchingUp
+        title: FairnessCatchingUp
+        condition: C
+        data:
+          - refId: A
+            datasourceUid: fairness-prometheus
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: A
+              expr: |-
+                max by (cluster, namespace, job, model) (last_over_time(fairness_catching_up[5m])) == 1
+                unless min by (cluster, namespace, job, model) (last_over_time(fairness_up[5m])) == 0
+              instant: true
+              range: false
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: B
+              type: math
+              expression: is_nan($A) + 1
+          - refId: C
+            datasourceUid: __expr__
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: C
+              type: threshold
+              expression: B
+              conditions:
+                - evaluator:
+                    type: gt
+                    params:
+                      - 0
+        for: 1h
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ .Labels.model }}: past rows keep changing'
+          description: Many past rows have been changing for an hour, and no breach can open or end until they stop.
+          runbook_url: docs/alerts.md#fairnesscatchingup
       - uid: FairnessStateUnavailable
         title: FairnessStateUnavailable
         condition: C
