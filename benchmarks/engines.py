@@ -4,6 +4,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 from statistics import mean
 
@@ -16,10 +17,11 @@ _TIMES = {
     "sqlite": "datetime({}, 'unixepoch')",
     "mariadb": "CAST(FROM_UNIXTIME({}) AS DATETIME)",
     "duckdb": "make_timestamp(CAST({} AS BIGINT) * 1000000)",
+    "parquet": "make_timestamp(CAST({} AS BIGINT) * 1000000)",
     "trino": "CAST(from_unixtime({}) AS TIMESTAMP(3))",
 }
 _HAND_WRITTEN = """SELECT CASE {} END, race, sex, approved, repaid, COUNT(*)
-    FROM predictions LEFT JOIN outcomes ON prediction_id = id GROUP BY 1, 2, 3, 4, 5"""
+    FROM {predictions} LEFT JOIN {outcomes} ON prediction_id = id GROUP BY 1, 2, 3, 4, 5"""
 
 
 def build(store: Store, rows: int, start: int) -> None:
@@ -48,17 +50,34 @@ def build(store: Store, rows: int, start: int) -> None:
         store.execute("ANALYZE" if store.engine == "sqlite" else "ANALYZE TABLE predictions, outcomes")
 
 
+def export(store: Store, name: str, select: str) -> None:
+    """Writes rows to a Parquet file, in the folder of their table."""
+    (store.folder / name).parent.mkdir(exist_ok=True)
+    store.execute(f"COPY ({select}) TO '{store.folder / name}.parquet'")
+
+
 def measure(store: Store, rows: int) -> None:
     start = int(time.time())
     build(store, rows, start)
+    url, models = store.url, [model(inserted_at=on) for on in (True, False)]
+    tables = {"predictions": "predictions", "outcomes": "outcomes"}
+    if store.engine == "parquet":
+        url, tables = "duckdb://", {table: f"'{store.folder}/{table}/*.parquet'" for table in tables}
+        for table, each in product(tables, models):
+            export(store, f"{table}/first", f"SELECT * FROM {table}")
+            each[table]["table"] = tables[table].strip("'")
     edges = (_TIMES[store.engine].format(start - days * DAY) for days in (30, 9, 7, 3, 2, 1))
-    sql = _HAND_WRITTEN.format(" ".join(f"WHEN created_at < {edge} THEN {i}" for i, edge in enumerate(edges)))
-    paths = [Watched(store.url, model(inserted_at=on), store.folder / str(on), start) for on in (True, False)]
+    sql = _HAND_WRITTEN.format(" ".join(f"WHEN created_at < {edge} THEN {i}" for i, edge in enumerate(edges)), **tables)
+    paths = [Watched(url, each, store.folder / str(number), start) for number, each in enumerate(models)]
     query = min(timed(lambda: paths[0].database.rows(sql)) for _ in range(2))
     loads, refreshes = [watched.refresh(start) for watched in paths], []
-    for now in range(start + 60, start + 1860, 60):
+    for now in range(start + 60, start + 1500, 60):
         since, until = (_TIMES[store.engine].format(moment) for moment in (now - 60, now))
-        store.execute(f"INSERT INTO outcomes SELECT * FROM soon WHERE loaded_at >= {since} AND loaded_at < {until}")
+        arrived = f"SELECT * FROM soon WHERE loaded_at >= {since} AND loaded_at < {until}"
+        if store.engine == "parquet":
+            export(store, f"outcomes/{now}", arrived)
+        else:
+            store.execute(f"INSERT INTO outcomes {arrived}")
         refreshes.append([watched.refresh(now) for watched in paths])
     means = [mean(costs) for costs in zip(*refreshes, strict=True)]
     figures = [query, loads[0], means[0], loads[1], means[1]]
@@ -70,8 +89,8 @@ def main(rows: int = 1_000_000, *engines: str) -> None:
     for engine in engines or _TIMES:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            servers = {"mariadb": lambda: MariaDB({"innodb_buffer_pool_size": "4G"}), "trino": Trino}
-            url = f"{engine}:///{folder}/log.db"
+            servers = {"mariadb": lambda: MariaDB({"innodb_buffer_pool_size": "4G"}), "trino": lambda: Trino(heap="6G")}
+            url = f"{'duckdb' if engine == 'parquet' else engine}:///{folder}/log.db"
             if engine in servers:
                 url = stack.enter_context(servers[engine]()).create_database()
             measure(Store(engine, url, folder), rows)

@@ -69,7 +69,7 @@ def restart(log: Log, watched: Watched, folder: Path) -> tuple[float, float]:
     watched.refresh(time.time())
     watched.monitor.retire()
     by_aggregation = watched.monitor.count_cache.counts.by_aggregation
-    total = by_aggregation[TOTAL, ""].values[:, 0].sum()
+    total = by_aggregation[TOTAL, ""].total(*watched.monitor.evaluation.windows[-1].recent)[:, 0].sum()
     log.execute(
         "INSERT INTO predictions (id, created_at, approved) SELECT id, now(), true FROM coming_predictions LIMIT 1"
     )

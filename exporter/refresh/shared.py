@@ -5,9 +5,10 @@ meets, so the conditions may overlap. A model's counts are the sum of the segmen
 """
 
 import logging
+import re
 import threading
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import batched
 
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _MAX_MODELS = 50  # so that the number of a segment is exact even as a float
 _MAX_OVERLAPS = 1000  # the combinations of conditions that rows may meet
+_EQUALITY = re.compile(r"""(?P<tested>[\w."`]+( *% *\d+)?) *= *(?P<value>'[^'\\]*'|\d+)""")  # such as model = 'loans'
 
 
 def models_that_can_share(models: Mapping[str, ModelConfig]) -> Iterator[tuple[str, ...]]:
@@ -44,6 +46,18 @@ def models_that_can_share(models: Mapping[str, ModelConfig]) -> Iterator[tuple[s
 
 def _with_where(model: ModelConfig, where: str | None) -> ModelConfig:
     return model.model_copy(update={"predictions": model.predictions.model_copy(update={"where": where})})
+
+
+def _any_of(wheres: Sequence[str]) -> str:
+    """Returns the condition that any of these holds. Tests of one column become a list, which is much quicker."""
+    values: dict[str, list[str]] = defaultdict(list)
+    others = []
+    for where in dict.fromkeys(wheres):
+        if equality := _EQUALITY.fullmatch(where.strip()):
+            values[equality["tested"]].append(equality["value"])
+        else:
+            others.append(enclosed(where))
+    return " OR ".join([*(f"{tested} IN ({', '.join(listed)})" for tested, listed in values.items()), *others])
 
 
 class SharedRefresher:
@@ -65,9 +79,9 @@ class SharedRefresher:
         self._bits = {name: bits[where] for name, where in wheres.items()}
         segment = " + ".join(f"CASE WHEN {where} THEN {bit} ELSE 0 END" for where, bit in bits.items())
         first_name, first = next(iter(models.items()))
-        together = _with_where(first, " OR ".join(bits)).model_copy(
-            update={"split_by": Sql(sql=segment), "max_segments": _MAX_OVERLAPS}
-        )
+        together = _with_where(
+            first, _any_of([model.predictions.where or "1 = 1" for model in models.values()])
+        ).model_copy(update={"split_by": Sql(sql=segment), "max_segments": _MAX_OVERLAPS})
         self._refresher = Refresher(Reader(database, first_name, together), interval, models=len(bits))
         self._cache = self._joined(stored)
         self._newest = {self._bits[name]: cache.newest for name, cache in stored.items() if cache and cache.newest}

@@ -36,7 +36,7 @@ class _Node(Server):
             f"node.bind-ip={HOST}\nnode.internal-address={HOST}",
             "config.properties": f"{role}\nhttp-server.http.port={self.port}\nhttp-server.log.enabled=false\n"
             f"discovery.uri=http://{self.coordinator.address}\nplugin.dir={self.folder}/plugins",
-            "catalog/memory.properties": "connector.name=memory\nmemory.max-data-per-node=512MB",
+            "catalog/memory.properties": f"connector.name=memory\nmemory.max-data-per-node={self.heap}B",
         }
         (self.folder / "etc/catalog").mkdir(parents=True)
         for name, text in files.items():
