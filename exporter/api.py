@@ -173,13 +173,13 @@ def retrain(
         raise ConfigError(f"models.{model}.retrain: required; give it features, a command or a webhook")
     state, now = _open_state(settings), time.time()
     interrupt_abandoned_jobs(state, now)
-    breaches = tuple(episode for episode in load_alarms(state, model).open if episode.rule in resolved.targets)
+    breaches = tuple(episode for episode in load_alarms(state, model).open if resolved.is_target(episode.rule))
     earlier = tuple(recent_jobs(state, model))
     job = create_job(state, model, Trigger.COMMAND, now, lambda _: "")
     if isinstance(job, str):
         raise ExporterError(f"{model}: {job}; wait for it to end")
     progress(f"{model}: job {job.id} is running")
-    return JobRunner(state, stopping=stop).run(JobRequest(job, settings, resolved, breaches, earlier))
+    return JobRunner(state, stopping=stop).run(JobRequest(job, settings, resolved.in_force_at(now), breaches, earlier))
 
 
 def jobs(config: str | Path = DEFAULT_CONFIG, *, model: str | None = None, limit: int = 50) -> list[Job]:

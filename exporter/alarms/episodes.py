@@ -1,9 +1,10 @@
 """When a breach begins and when it ends. An episode is one breach from its start to its end."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from math import isfinite
+from math import inf, isfinite
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,20 @@ import numpy as np
 from exporter.alarms.history import History
 from exporter.alarms.rules import Rule, Side, Verdict
 from exporter.alarms.scan import Confirmation, Scan, scans
-from exporter.core.counts import TOTAL, Aggregation, AggregationKind, BucketCounts, Counts, Floats
+from exporter.core.counts import (
+    TOTAL,
+    Aggregation,
+    AggregationKind,
+    BucketCounts,
+    Counts,
+    Floats,
+    GroupTimeline,
+    Lifetime,
+)
+from exporter.core.values import parts_of
+from exporter.metrics.catalogue import CATALOGUE
+from exporter.metrics.measure import compares_groups
+from exporter.metrics.metric_kinds import GroupMetric
 from exporter.metrics.spec import ModelSpec, Scope
 
 
@@ -99,6 +113,27 @@ class Alarms:
         return replace(self, scanned=min(self.scanned - 1, since), doubted=frozenset(doubted))
 
 
+def following_others(episodes: Sequence[Episode], rules: Sequence[Rule]) -> set[AlarmSubject]:
+    """Returns the breaches that are another view of an earlier one's disparity, and so need no page of their own.
+
+    Two breaches are of one disparity if they are about the same group, or one's group is a part of the other's. Of
+    those that were confirmed together, the wider group leads, and then the rule that the config lists first.
+    """
+    order = {rule.metric: index for index, rule in reversed(list(enumerate(rules)))}
+    parts = {each.subject: parts_of(each.subject.scope.attribute, each.subject.group) for each in episodes}
+    ranked = sorted(
+        (each.started, len(parts[each.subject]), order.get(each.subject.metric, 0), each.subject) for each in episodes
+    )
+    earlier: dict[Scope, set[frozenset[tuple[str, str]]]] = defaultdict(set)
+    followers = set()
+    for *_, subject in ranked:
+        own, others = parts[subject], earlier[subject.scope._replace(attribute="")]
+        if subject.group and any(own <= other or other <= own for other in others):
+            followers.add(subject)
+        others.add(own)
+    return followers
+
+
 def judged_subjects(verdict: Verdict) -> Iterator[tuple[int, AlarmSubject]]:
     """Returns the index and the subject of each group that the verdict judges."""
     rule, table = verdict.rule, verdict.table
@@ -124,7 +159,7 @@ class EpisodeTracker:
         self._doubted: dict[AlarmSubject, tuple[Episode, EndReason]] = {}
         self._cleared: dict[AlarmSubject, float] = {}
         for subject, floor in alarms.cleared:
-            rule = self._rule_for(subject)
+            rule = self._rule_covering(subject)
             if rule and self._was_scanned(rule, subject.scope.attribute):
                 self._cleared[subject] = floor
         for episode in alarms.open:
@@ -194,7 +229,7 @@ class EpisodeTracker:
                 self._confirm(subject, verdict.rule, confirmation)
 
     def follow_groups(self, counts: Counts, retained: tuple[int, int]) -> None:
-        """Ends the episodes of groups without rows in the retained buckets while others go on, as after a renaming."""
+        """Ends the episodes of groups that have vanished, or have no retained rows while others go on."""
         if not any(_groups_in(counts.by_aggregation[TOTAL, segment], retained) for segment in counts.segments):
             # Without any rows nothing can be judged afresh, so what was open stays open.
             for subject, (episode, _) in self._doubted.items():
@@ -202,11 +237,24 @@ class EpisodeTracker:
             return
         for subject, episode in list(self._open.items()):
             aggregation = Aggregation(AggregationKind.OUTCOMES, subject.scope.attribute)
+            if (vanished_at := self._vanished_at(subject, counts)) <= self._now:
+                self._end(episode, EndReason.GROUP_LEFT, vanished_at)
+                continue
             if self._now < self._lapses_at(episode) or aggregation in counts.too_many_values:
                 continue
             present = _groups_in(counts.by_aggregation.get((aggregation, subject.scope.segment)), retained)
             if not present or (subject.group and subject.group not in present):
                 self._end(episode, EndReason.GROUP_LEFT, self._now)
+
+    def _vanished_at(self, subject: AlarmSubject, counts: Counts) -> float:
+        """Returns the time from which the scan no longer judges a subject's group, which is infinite for most."""
+        timeline = counts.timelines.get((subject.scope.attribute, subject.scope.segment), GroupTimeline())
+        metric, spec = CATALOGUE[subject.metric], self._spec
+        if not (compares_groups(metric) or self._open[subject].rule.confirm):
+            return inf  # the group's own number is still there, and would open the breach again
+        needs_outcomes = isinstance(metric, GroupMetric) and metric.reads.matured
+        delay = max(spec.complete_after, spec.matures_after if needs_outcomes else 0)
+        return (timeline.lifetimes.get(subject.group, Lifetime()).vanished + 1) * counts.width + delay
 
     def _follow_config(self, episode: Episode) -> None:
         """Ends an episode whose rule is gone or changed. An edit to anything that it does not read is no change."""
@@ -285,7 +333,7 @@ class EpisodeTracker:
         else:
             self._open[subject] = Episode(
                 subject=subject,
-                rule=rule,
+                rule=rule.for_group(subject.scope, subject.group),
                 side=confirmation.side,
                 reference=confirmation.reference,
                 started=confirmation.at,
@@ -307,7 +355,11 @@ class EpisodeTracker:
         return episode.confirmed + self._spec.windows[episode.rule.window]
 
     def _rule_for(self, subject: AlarmSubject) -> Rule | None:
-        """Returns the rule that is now in force for the subject, if there is one."""
+        """Returns the rule that is now in force for the subject, with the limits of its group, if there is one."""
+        rule = self._rule_covering(subject)
+        return rule and rule.for_group(subject.scope, subject.group)
+
+    def _rule_covering(self, subject: AlarmSubject) -> Rule | None:
         if subject.scope.feature and subject.scope.feature not in self._spec.features:
             return None
         for rule in self._rules:

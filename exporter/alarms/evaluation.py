@@ -15,9 +15,11 @@ import numpy as np
 from exporter.alarms.episodes import Alarms, AlarmSubject, Episode, EpisodeTracker, FeedbackSignal, judged_subjects
 from exporter.alarms.feedback import VersionResult, feedback_signals, version_results
 from exporter.alarms.history import History, TrendCache, span_of
-from exporter.alarms.rules import Rule, Verdict, judge
+from exporter.alarms.lifetimes import has_new_group, with_timelines
+from exporter.alarms.panels import with_inferred_people
+from exporter.alarms.rules import Acceptance, Rule, Verdict, judge
 from exporter.alarms.trends import widening_towards_limit
-from exporter.core.counts import BucketCounts, Counts
+from exporter.core.counts import BucketCounts, Counts, GroupTimeline, PeopleCounts
 from exporter.metrics.attribute_counts import counts_by_attribute
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.measure import (
@@ -42,6 +44,7 @@ class Evaluation:
     rules: tuple[Rule, ...]
     at: float
     width: int = 0  # of a bucket, in seconds
+    closed_until: int | None = None  # the end of the last closed bucket, in a daemon's evaluation
     windows: tuple[Window, ...] = ()  # the shortest first
     tables: tuple[MetricTable, ...] = ()
     withheld: tuple[WithheldNumbers, ...] = ()
@@ -52,12 +55,34 @@ class Evaluation:
     widening: dict[AlarmSubject, bool] = field(default_factory=dict)  # absent where the trend cannot be tested
     signals: tuple[FeedbackSignal, ...] = ()
     versions: tuple[VersionResult, ...] = ()
+    accepted: tuple[tuple[Rule, Acceptance], ...] = ()  # with those that have expired, which `rules` no longer hold
+    people: PeopleCounts | None = None
+    timelines: dict[tuple[str, str], GroupTimeline] = field(default_factory=dict)  # by attribute and segment
+
+    @property
+    def panels(self) -> list[str]:
+        """The segments whose counts show that the same people recur, although the config names no `person`."""
+        if not (self.people and self.people.inferred):
+            return []
+        return sorted({segment for _, segment in self.people.by_aggregation})
+
+    @property
+    def renamed(self) -> dict[Scope, dict[str, str]]:
+        """The likely new name of each old one, in each plain attribute, where both are common enough to be shown."""
+        found = {}
+        for table in self.tables:
+            scope, counts = table.scope, table.attribute_counts
+            if counts and counts.timeline.renamed and not scope.class_ and " & " not in scope.attribute:
+                found[scope] = {
+                    old: new for old, new in counts.timeline.renamed.items() if {old, new} <= {*table.groups}
+                }
+        return {scope: names for scope, names in found.items() if names}
 
 
 def assess(
     counts: Counts,
     spec: ModelSpec,
-    rules: Sequence[Rule],
+    configured: Sequence[Rule],
     windows: Sequence[Window],
     now: float,
     previous: Evaluation | None = None,
@@ -66,6 +91,7 @@ def assess(
 
     `previous` may be any earlier evaluation. It only saves time, since results whose inputs are equal are reused.
     """
+    rules = [rule.in_force_at(now) for rule in configured]
     tables = measure(counts, spec, windows, previous=previous.tables if previous else ())
     return Evaluation(
         spec=spec,
@@ -78,6 +104,9 @@ def assess(
         unusable=unusable_rows(counts, spec, windows[-1]),
         non_answers=non_answers(counts, spec, windows[-1]),
         verdicts=tuple(judge(rules, tables, windows)),
+        accepted=tuple((rule, acceptance) for rule in configured for acceptance in rule.accepted),
+        people=counts.people,
+        timelines=counts.timelines,
     )
 
 
@@ -93,12 +122,19 @@ def evaluate(
 ) -> tuple[Evaluation, Alarms]:
     """Returns the evaluation of the rolling windows at `now`, and the alarms to pass to the next call.
 
-    The scans and trend tests run only if a bucket has closed, or a rule has changed, since those alarms. `previous`
-    only saves time, as in `assess`.
+    The scans and trend tests run only if a bucket has closed, or a rule has changed, since those alarms. `previous` is
+    the evaluation that returned them, and only saves time.
     """
     windows = windows_at(spec, counts.width, now)
     closed = closed_windows(spec, counts.width, counts.closed, now)
-    evaluation = assess(counts, spec, rules, windows, now, previous)
+    closed_until = closed[-1].recent[1] * counts.width
+    if previous and previous.closed_until == closed_until == alarms.scanned and not has_new_group(counts):
+        people = previous.people if spec.may_hide_repeats else counts.people
+        counts = replace(counts, people=people, timelines=previous.timelines)
+    else:
+        counts = with_what_they_show(counts, spec, _retained(windows)[0])
+    evaluation = replace(assess(counts, spec, rules, windows, now, previous), closed_until=closed_until)
+    rules = evaluation.rules
     judged_windows = windows
     if spec.complete_after:
         # A batch may be loaded one group at a time, so rules do not see it until it is due.
@@ -106,7 +142,6 @@ def evaluate(
         tables = measure(counts, spec, closed, only={rule.metric for rule in rules})
         evaluation = replace(evaluation, verdicts=tuple(judge(rules, tables, closed)))
 
-    closed_until = closed[-1].recent[1] * counts.width
     scan_is_due = closed_until != alarms.scanned or evaluation.rules != alarms.rules
     tracker = EpisodeTracker(alarms, spec, rules, now)
     _follow_estimates(tracker, counts, evaluation.verdicts, judged_windows, now, renew=scan_is_due)
@@ -131,14 +166,24 @@ def evaluate(
     return evaluation, alarms
 
 
+def with_what_they_show(counts: Counts, spec: ModelSpec, oldest: int) -> Counts:
+    """Returns counts by bucket with their timelines, and with the people that they betray for want of a `person`.
+
+    `oldest` is the first bucket that was counted.
+    """
+    return with_inferred_people(with_timelines(counts, spec, oldest), spec)
+
+
 @np.errstate(all="ignore")
 def find_breaches(counts: Counts, spec: ModelSpec, rules: Sequence[Rule], now: float, until: float) -> list[Episode]:
     """Returns the episodes, ended or open, of a daemon that watched these counts from their first bucket to `until`.
 
-    A rule that is not scanned is judged only at the end.
+    The counts must come from `with_what_they_show`. A rule that is not scanned is judged only at the end, and it is the
+    acceptances of that time that hold.
     """
     counts = counts.pooling_segments(spec.fewest_to_name)
     end = min(now, until)
+    rules = [rule.in_force_at(end) for rule in rules]
     closed = closed_windows(spec, counts.width, counts.closed, now)
     windows = closed if spec.complete_after or until <= now else windows_at(spec, counts.width, now)
     tracker = EpisodeTracker(Alarms(), spec, rules, end)
@@ -158,7 +203,9 @@ def stale_evaluation(spec: ModelSpec, rules: Sequence[Rule], alarms: Alarms, now
         for attribute in spec.attributes
         for window in spec.windows
     ]
-    return Evaluation(spec=spec, rules=tuple(rules), at=now, withheld=tuple(stale), breaches=alarms.open)
+    accepted = tuple((rule, acceptance) for rule in rules for acceptance in rule.accepted)
+    in_force = tuple(rule.in_force_at(now) for rule in rules)
+    return Evaluation(spec=spec, rules=in_force, at=now, withheld=tuple(stale), breaches=alarms.open, accepted=accepted)
 
 
 def _is_scanned(rule: Rule) -> bool:

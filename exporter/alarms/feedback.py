@@ -52,7 +52,9 @@ def _share_falling(history: History, table: MetricTable) -> TrendResults:
     assert isinstance(share, Statistic)
     if share.name not in table.results:
         return {}
-    groups = np.flatnonzero((table.results[share.name].why[-1] == 0) & history.attribute_counts.is_real_group)
+    counts = history.attribute_counts
+    keeps_its_name = np.array([group not in counts.timeline.renamed for group in counts.groups])
+    groups = np.flatnonzero((table.results[share.name].why[-1] == 0) & counts.is_real_group & keeps_its_name)
     return falling(history, share.of, share, groups, _MIN_SHARE_LOST)
 
 
@@ -151,7 +153,7 @@ class _VersionView(CountsView):
         names = attribute_counts.levels(AggregationKind.VERSIONS)
         self.versions = [str(names[index]) for index in chosen]
         counts = attribute_counts.confusion(AggregationKind.VERSIONS, summer, matured=False).by_level()
-        self._counts = ConfusionCounts(counts.data[chosen, 0], counts.measures)
+        self._counts = self._with_repeats(ConfusionCounts(counts.data[chosen, 0], counts.measures), matured=False)
 
     def confusion(self, kind: AggregationKind, *, matured: bool = False) -> ConfusionCounts:
         return self._counts

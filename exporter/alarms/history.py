@@ -84,8 +84,10 @@ class History:
         return max(1, min(by_edges, _MAX_LOOKS_TIMES_GROUPS // len(self.attribute_counts.groups)))
 
     def ages(self, looks: Ints, window: int) -> Ints:
-        """Returns for each look how many buckets ago the first rows of its window came, and at least 1."""
+        """Returns for each look how many buckets ago its window's rows began or were renamed, and at least 1."""
         first = self._buckets.take(self._buckets.searchsorted(looks - window), mode="clip")
+        if (renamed_at := self.attribute_counts.timeline.shared_from) is not None:
+            first = np.where(looks > renamed_at, np.maximum(first, renamed_at), first)
         ages: Ints = np.clip(looks - first, 1, window)
         return ages
 
@@ -190,6 +192,9 @@ class _LookbackView(CountsView):
     def confusion(self, kind: AggregationKind, *, matured: bool = False) -> ConfusionCounts:
         return super().confusion(kind)
 
+    def stops(self, *, matured: bool) -> Ints:
+        return self._stops
+
     def _summed(self, kind: AggregationKind, *, matured: bool) -> ConfusionCounts:
         cumulative = super()._summed(kind, matured=matured)
         starts, stops = self._edges.searchsorted(self._starts), self._edges.searchsorted(self._stops)
@@ -210,10 +215,10 @@ class _CumulativeCounts(ConfusionCounts):
     starts: Ints  # of each span, as the index of an edge
     stops: Ints
 
-    def sum(self, mask: Bools, measure: Measure = Measure.WEIGHT) -> Floats:
-        cumulative = super().sum(mask, measure)
+    def _plain_sum(self, mask: Bools, measure: Measure) -> Floats:
+        cumulative = super()._plain_sum(mask, measure)
         return cumulative.take(self.starts, axis=-2) - cumulative.take(self.stops, axis=-2)
 
     def reweighted_by_coverage(self, *, together: bool = False) -> ConfusionCounts:
-        by_span = ConfusionCounts(self.data[self.starts] - self.data[self.stops], self.measures)
+        by_span = ConfusionCounts(self.data[self.starts] - self.data[self.stops], self.measures, repeats=self.repeats)
         return by_span.reweighted_by_coverage(together=together)

@@ -30,6 +30,7 @@ from exporter.metrics.metric_kinds import Comparison, ComparisonForm, Statistic,
 _EPSILON = 1e-12  # keeps logarithms finite at rates of 0 and 1
 _CERTAIN = 1e6  # stands for infinite evidence, which could not be stored
 _MIN_ROWS_OF_MEAN = 30
+_MAX_UNSHARED = 0.05  # the share of a look-back in which only one of two compared groups may exist
 # Where there is no likelihood, a standard error is read off the interval at about the scan's threshold.
 _Z = np.array([4.0])
 
@@ -40,6 +41,17 @@ class Claim(NamedTuple):
     part: int = 0  # which part of the comparison, as equalized odds has one for each of its two rates
     reference: int = -1  # the index of the group compared with, if any
     sign: int = 1  # of the pair's value in the metric, since a distance counts either way
+
+
+class Limit(NamedTuple):
+    """A limit has a variance where it was itself measured, as in the baseline."""
+
+    value: float
+    variance: float = 0
+
+    def discounted(self, llr: Floats, observed: Floats) -> Floats:
+        """Returns an LLR against the limit's value, with its variance added to the one that the LLR implies."""
+        return _finite(1 / (1 / llr + 2 * self.variance / (observed - self.value) ** 2)) if self.variance else llr
 
 
 class GroupEvidence(NamedTuple):
@@ -77,9 +89,10 @@ class StatisticEvidence:
         reached: Bools = np.max(by_limit, axis=0) >= llr[..., None]
         return reached
 
-    def weigh(self, looks: Ints, group: int, references: Bools, limit: float, *, above: bool) -> GroupEvidence:
+    def weigh(self, looks: Ints, group: int, references: Bools, limit: Limit, *, above: bool) -> GroupEvidence:
         """Returns the evidence at these looks that the group is above, or below, the limit."""
-        llr = self._llr(limit, above=above)[looks, :, group, None]
+        observed = self._estimate.value[looks, :, group, None]
+        llr = limit.discounted(self._llr(limit.value, above=above)[looks, :, group, None], observed)
         return GroupEvidence((Claim(),), llr, self._judged[looks, group, None])
 
     def needs_all(self, *, above: bool) -> bool:
@@ -110,15 +123,19 @@ class StatisticEvidence:
 class ComparisonEvidence:
     """This weighs the evidence about a comparison between groups, whose value is that of its worst claim.
 
-    `judged` is by [look, group], and `reference` holds the index of each look's reference.
+    `judged` is by [look, group], and `reference` holds the index of each look's reference. `spans` are the buckets at
+    which the look-backs start and stop, each by [look, look-back].
     """
 
-    def __init__(self, metric: Comparison, guards: Guards, judged: Bools, reference: Ints) -> None:
+    def __init__(
+        self, metric: Comparison, guards: Guards, judged: Bools, reference: Ints, spans: tuple[Ints, Ints]
+    ) -> None:
         attribute_counts = guards.view.attribute_counts
         self._metric = metric
         self._guards = guards
         self._judged = judged
         self._reference = reference
+        self._spans = spans
         self._parts = metric.parts(guards.view)
         self._possible_references = judged & attribute_counts.may_be_reference
         self._fixed_reference = metric.has_fixed_reference(attribute_counts)
@@ -168,20 +185,21 @@ class ComparisonEvidence:
             possible |= enough_rows & rule.past(at_least, at_most)
         return possible
 
-    def weigh(self, looks: Ints, group: int, references: Bools, limit: float, *, above: bool) -> GroupEvidence:
+    def weigh(self, looks: Ints, group: int, references: Bools, limit: Limit, *, above: bool) -> GroupEvidence:
         """Returns the evidence that the group is beyond the limit against each of `references`, by [look, group]."""
         others = np.flatnonzero(references.any(axis=0))
         pairs = np.column_stack([np.full_like(others, group), others])
         eligible = _select_pairs(self._eligible, looks, pairs).all(axis=-1) & references[:, None, others]
+        eligible &= self._share_their_time(looks, pairs)
         # Against itself a group is at parity for certain, though only where there is something to compare.
-        parity_is_beyond = self._metric.parity > limit if above else self._metric.parity < limit
+        parity_is_beyond = self._metric.parity > limit.value if above else self._metric.parity < limit.value
         against_itself = np.where(eligible & (others == group) & parity_is_beyond, _CERTAIN, 0)
         llrs = []
         for part in self._parts_with_variance_floor:
             selected = _select_pairs(part, looks, pairs)
             for sign in self._signs:
-                llr = _pair_llr(selected, sign * limit, eligible & (others != group), above=above == (sign > 0))
-                llrs.append(against_itself + llr)
+                llr = _pair_llr(selected, sign * limit.value, eligible & (others != group), above=above == (sign > 0))
+                llrs.append(against_itself + limit.discounted(llr, sign * selected.value[..., 0, 1]))
         ways = product(range(len(self._parts)), self._signs, others.tolist())
         claims = tuple(Claim(part, other, sign) for part, sign, other in ways)
         return GroupEvidence(claims, np.concatenate(llrs, axis=-1), np.tile(references[:, others], len(llrs)))
@@ -197,6 +215,14 @@ class ComparisonEvidence:
         """Returns the claim's value over one look-back, and the group's rows behind it."""
         pair = _select_pairs(self._parts[claim.part], np.array([look]), np.array([[group, claim.reference]]))
         return float(claim.sign * pair.value[0, lookback, 0, 0, 1]), float(pair.rows[0, lookback, 0, 0])
+
+    def _share_their_time(self, looks: Ints, pairs: Ints) -> Bools:
+        """Returns where the two groups of a pair exist for about the same part of a look-back."""
+        began, ended, _ = self._guards.view.attribute_counts.lifetimes[:, pairs]
+        starts, stops = (edges[looks, :, None, None] for edges in self._spans)
+        unshared = sum(np.ptp(edge.clip(starts, stops), axis=-1) for edge in (began, ended))
+        shared: Bools = unshared <= _MAX_UNSHARED * (stops - starts)[..., 0]
+        return shared
 
     @cached_property
     def _eligible(self) -> Bools:
@@ -297,13 +323,14 @@ def _with_variance_floor(estimate: Estimate) -> Estimate:
     """
     if isinstance(estimate, TransformedEstimate):
         return replace(estimate, inner=cast(Rate | Mean, _with_variance_floor(estimate.inner)))
-    longest_weight = estimate.weight[:, -1:]
+    # People recur more in a longer look-back, which is allowed for already, and is no reason to doubt a shorter one.
+    weight = estimate.weight / estimate.design_effect
+    longest_weight = weight[:, -1:]
     if isinstance(estimate, Rate):
-        size_per_weight = estimate.size[:, -1:] / longest_weight
-        return replace(estimate, size=np.fmin(estimate.size, estimate.weight * size_per_weight))
+        return replace(estimate, size=np.fmin(estimate.size, weight * (estimate.size[:, -1:] / longest_weight)))
     per_row = estimate.variance[:, -1:] * longest_weight
     everyone = np.nansum(per_row * longest_weight, axis=-1, keepdims=True) / longest_weight.sum(axis=-1, keepdims=True)
-    variance = np.maximum(estimate.variance, np.maximum(per_row, everyone) / estimate.weight)
+    variance = np.maximum(estimate.variance, np.maximum(per_row, everyone) / weight)
     return replace(estimate, variance=np.where(estimate.size >= _MIN_ROWS_OF_MEAN, variance, np.nan))
 
 

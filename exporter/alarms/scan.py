@@ -7,7 +7,7 @@ and a daemon that has just started find what a daemon that had been running all 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isfinite
 from typing import NamedTuple
@@ -15,12 +15,22 @@ from typing import NamedTuple
 import numpy as np
 
 from exporter.alarms.history import History, lengths_up_to, span_of
-from exporter.alarms.likelihood_ratios import Claim, ComparisonEvidence, Evidence, GroupEvidence, StatisticEvidence
+from exporter.alarms.likelihood_ratios import (
+    Claim,
+    ComparisonEvidence,
+    Evidence,
+    GroupEvidence,
+    Limit,
+    StatisticEvidence,
+)
 from exporter.alarms.rules import Rule, Side
 from exporter.core.counts import Bools, Floats, Ints
 from exporter.core.durations import DAY, HOUR
 from exporter.metrics.catalogue import CATALOGUE
+from exporter.metrics.intervals import z_score
 from exporter.metrics.metric_kinds import Comparison, ComparisonForm, GroupMetric, Statistic, without_float_error
+from exporter.metrics.results import TAIL
+from exporter.metrics.worsening import Worsening
 
 _FALSE_ALARMS = 0.05  # per rule, attribute and longest window, for a model exactly at the limit
 _TRIALS_PER_LOOKBACK = 6000 / 7200  # overlapping look-backs are not independent; calibrated on 720 looks at 10 lengths
@@ -98,7 +108,10 @@ class Scan:
         self.groups = attribute_counts.groups
         self.times = times
         self._history = history
-        self._metric = metric
+        # A worsening is scanned as the metric itself, against a limit of each group's own.
+        self._worsening = metric if isinstance(metric, Worsening) else None
+        self._baseline = metric.in_baseline(attribute_counts) if isinstance(metric, Worsening) else None
+        self._metric = metric = metric.of if isinstance(metric, Worsening) else metric
         self._window = window
         self._ends = ends
         self._width = attribute_counts.counts.width
@@ -112,14 +125,18 @@ class Scan:
         # The rule's whole window decides which groups are judged. The guards also read the longest window.
         longest = history.longest.recent[1] - history.longest.recent[0]
         windows = history.lookbacks(ends, np.array([window, longest]))
+        has_limit = True if self._baseline is None else np.isfinite(self._baseline.value)
         self._evidence: Evidence
         if isinstance(metric, Comparison):
             why, reference = metric.choose_reference(windows.view, windows, metric.parts(windows.view))
-            self.judged = (why[:, 0] == 0) & (reference[:, :1] >= 0)  # [look, group]
-            self._evidence = ComparisonEvidence(metric, lookbacks, self.judged, reference[:, 0])
+            compared = (why[:, 0] == 0) & (reference[:, :1] >= 0)
+            spans = ends[:, None] - lengths, np.broadcast_to(ends[:, None], lengths.shape)
+            self._evidence = ComparisonEvidence(metric, lookbacks, compared, reference[:, 0], spans)
+            self.judged = compared & has_limit  # [look, group]
         else:
             assert isinstance(metric, Statistic)
-            self.judged = metric.compute(windows.view, windows).comparable[:, 0] & attribute_counts.is_real_group
+            present = attribute_counts.is_real_group & ~windows.view.has_vanished(matured=False)[:, 0]
+            self.judged = metric.compute(windows.view, windows).comparable[:, 0] & present & has_limit
             self._evidence = StatisticEvidence(metric, lookbacks, self.judged)
 
         # A short window earns no more false alarms than a month would.
@@ -129,7 +146,9 @@ class Scan:
     @cached_property
     def may_confirm(self) -> Bools:
         """Returns False, by [look, group], where a quick bound shows that the look can confirm no breach."""
-        by_lookback = self._evidence.may_reach(self.rule, self._threshold[:, None] - self._log_lengths)
+        if not self.judged.any():
+            return self.judged
+        by_lookback = self._evidence.may_reach(self._strictest_rule(), self._threshold[:, None] - self._log_lengths)
         possible: Bools = by_lookback.any(axis=1) & self.judged
         return possible
 
@@ -140,11 +159,11 @@ class Scan:
 
         `reference` is that of the group's open breach, if it has one.
         """
-        evidence, above = self._evidence, side == "max"
+        evidence, (limit, above) = self._evidence, self._limit(group, side)
         references = evidence.references(self._only(reference))
         needs_all = evidence.needs_all(above=above)
         for block in self._blocks(np.array(looks)[self.may_confirm[looks, group]]):
-            weighed = evidence.weigh(block, group, references[block], self.rule.limits[side], above=above)
+            weighed = evidence.weigh(block, group, references[block], limit, above=above)
             crossing = self._first_crossing(block, group, weighed, floor, self._threshold[block], needs_all=needs_all)
             if crossing:
                 return self._confirmation_at(crossing, group, side)
@@ -152,7 +171,7 @@ class Scan:
 
     def recovery(self, group: int, side: Side, floor: float, looks: range, reference: str) -> Recovery | None:
         """Returns the first of the looks at which the predictions since `floor` show the group within the limit."""
-        evidence, limit, above = self._evidence, self.rule.limits[side], side == "max"
+        evidence, (limit, above) = self._evidence, self._limit(group, side)
         current = self._only(reference)
         references = evidence.references(current)
         needs_all = not evidence.needs_all(above=above)
@@ -174,6 +193,26 @@ class Scan:
                 look = crossing.look
                 return Recovery(look, float(self._starts[look, crossing.scores >= needed[look]].max()))
         return None
+
+    def _limit(self, group: int, side: Side) -> tuple[Limit, bool]:
+        """Returns a group's limit on the scanned metric, and whether a breach lies above it."""
+        limit = self.rule.for_group(self._history.attribute_counts.scope, self.groups[group]).limits[side]
+        if self._worsening is None or self._baseline is None:
+            return Limit(limit), side == "max"
+        sign = self._worsening.sign
+        value, lower, upper = (float(each[group]) for each in self._baseline)
+        # What matters is how much worse the baseline may really have been than it looked.
+        standard_error = (upper - value if sign > 0 else value - lower) / z_score(TAIL)
+        return Limit(value + sign * limit, standard_error**2), (side == "max") == (sign > 0)
+
+    def _strictest_rule(self) -> Rule:
+        """Returns a rule on the scanned metric that is broken whenever any group is past its own limit."""
+        if self._worsening is None:
+            return self.rule
+        groups = np.flatnonzero(self.judged.any(axis=0)).tolist()
+        limits = [self._limit(group, side) for group in groups for side in self.rule.limits]
+        least = max((limit.value for limit, above in limits if not above), default=None)
+        return replace(self.rule, min=least, max=min((limit.value for limit, above in limits if above), default=None))
 
     def _only(self, name: str) -> Bools:
         """Returns a mask of the groups that marks the one with this name."""
@@ -241,6 +280,8 @@ class Scan:
         look, scores, claim = crossing
         strongest = int(scores.argmax())
         value, rows = self._evidence.observed(look, strongest, group, claim)
+        if self._worsening and self._baseline:
+            value = self._worsening.sign * (value - float(self._baseline.value[group]))
         return Confirmation(
             look=look,
             side=side,

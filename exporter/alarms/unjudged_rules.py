@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import isfinite
 
 from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.rules import Rule, Verdict
+from exporter.core.counts import GroupTimeline, Lifetime
 from exporter.core.errors import suggest
 from exporter.core.values import AMBIGUOUS_GROUP
 from exporter.metrics.results import EXPLANATIONS, Reason
@@ -62,6 +64,10 @@ def unjudged_rules(evaluation: Evaluation) -> Iterator[UnjudgedRule]:
                 yield UnjudgedRule(rule, attribute, *_diagnosis(evaluation, rule, attribute, verdicts))
 
 
+def _has_vanished(group: str, timeline: GroupTimeline) -> bool:
+    return isfinite(timeline.lifetimes.get(group, Lifetime()).vanished)
+
+
 def _diagnosis(evaluation: Evaluation, rule: Rule, attribute: str, verdicts: Sequence[Verdict]) -> tuple[Reason, str]:
     """Returns the reason why the rule judged no group of the attribute, and advice on it."""
     of_everyone = {
@@ -82,6 +88,8 @@ def _diagnosis(evaluation: Evaluation, rule: Rule, attribute: str, verdicts: Seq
     withheld = [entry for verdict in verdicts for entry in withheld_groups(verdict)]
     compared = sorted({group for group, why in withheld if why is Reason.NO_REFERENCE})
     reference = next((spec.reference for spec in evaluation.spec.attributes if spec.name == attribute), None)
+    if reference and any(_has_vanished(reference, counts.timeline) for counts in counted if counts):
+        return Reason.NO_REFERENCE, f'The reference "{reference}" no longer gets predictions. Name another, or use map.'
     if compared and reference and reference not in groups:
         return Reason.NO_REFERENCE, f'The reference "{reference}" never occurs; {suggest(reference, compared)}'
     if reason is Reason.NO_REFERENCE and not reference and AMBIGUOUS_GROUP in compared:

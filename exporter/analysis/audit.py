@@ -4,12 +4,13 @@ An `Audit` is the one result that the terminal tables, the JSON, the CSV and the
 """
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from exporter.alarms.episodes import Episode
-from exporter.alarms.evaluation import Evaluation, assess, find_breaches
+from exporter.alarms.evaluation import Evaluation, assess, find_breaches, with_what_they_show
 from exporter.alarms.rules import Finding, findings
 from exporter.alarms.unjudged_rules import UnjudgedRule, unjudged_rules
 from exporter.analysis.group_figures import (
@@ -21,7 +22,7 @@ from exporter.analysis.group_figures import (
 )
 from exporter.config.model import aggregations_of, measures_of
 from exporter.config.resolve import ResolvedModel
-from exporter.core.counts import Aggregation, AggregationKind, Counts, Measure
+from exporter.core.counts import Aggregation, AggregationKind, Counts, GroupTimeline, Lifetime, Measure
 from exporter.core.durations import format_instant
 from exporter.core.errors import ConfigError, ExporterError
 from exporter.core.values import normalise
@@ -30,9 +31,10 @@ from exporter.metrics.spec import Requirement, Scope, Window, windows_at
 from exporter.refresh.cache import closed_before
 from exporter.source.connection import Database
 from exporter.source.features import above_median_dimension, count_features
+from exporter.source.people import with_people
 from exporter.source.query.selection import only_segment
 from exporter.source.query.validation import describe_too_many_values, verify_values_and_rates
-from exporter.source.reader import Progress, Reader, count_between_and_by_bucket
+from exporter.source.reader import Progress, Reader, count_between, count_between_and_by_bucket
 from exporter.source.schema.inspection import summarise_times
 
 _WINDOW = "audit"  # The name of the only window in an audit's evaluation.
@@ -160,16 +162,29 @@ def audit(
     counts, counts_by_bucket = count_between_and_by_bucket(reader, aggregations, edges, progress)
     verify_values_and_rates(reader.schema, counts.by_aggregation, edges[0], edges[-1])
 
+    width = reader.width
+    closed = min(closed_before(now, width, resolved.spec.complete_after), math.ceil(until / width))
+    counts_by_bucket = with_what_they_show(replace(counts_by_bucket, closed=closed), resolved.spec, edges[0] // width)
+    renamed_at = {each.shared_from * width for each in counts_by_bucket.timelines.values() if each.shared_from}
+    if not renamed_at.issubset(edges):  # groups are compared from then on, so the counts must be cut there
+        edges = sorted({*edges, *renamed_at})
+        counts = count_between(reader, aggregations, edges, progress)
+    timelines = {key: _between_edges(each, width, edges) for key, each in counts_by_bucket.timelines.items()}
+    counts = replace(counts, timelines=timelines, people=counts_by_bucket.people)
+
     rule_windows = windows_at(resolved.spec, reader.width, min(now, until))
     starts = {window.name: max(since, window.recent[0] * reader.width) for window in rule_windows}
     feature_counts = count_features(reader, counts, starts | {_WINDOW: since}, until, progress)
-    counts = replace(counts, feature_counts=feature_counts)
-    counts_by_bucket = replace(counts_by_bucket, feature_counts=feature_counts)
+    spans = [(start, until) for start in sorted({since, *starts.values()}, reverse=True)]
+    counts = with_people(reader, replace(counts, feature_counts=feature_counts), spans, [matured], until)
+    counts_by_bucket = replace(counts_by_bucket, feature_counts=feature_counts, people=counts.people)
 
     # Every rule is held against this one period, and a half-loaded batch is reported as it stands.
     window = Window(_WINDOW, *((edges.index(start), edges.index(stop)) for start, stop in (recent, matured)))
     rules = list(dict.fromkeys(replace(rule, window=_WINDOW, confirm=True) for rule in resolved.rules))
-    evaluation = assess(counts, replace(resolved.spec, in_full=True, complete_after=0), rules, [window], now)
+    evaluation = assess(
+        counts, replace(resolved.spec, in_full=True, complete_after=0), rules, [window], min(now, until)
+    )
 
     is_empty = any(entry.reason is Reason.NO_PREDICTIONS for entry in evaluation.withheld)
     advice = _where_the_rows_are(reader, since, int(now)) if is_empty else ""
@@ -225,6 +240,18 @@ def _time_ranges(resolved: ResolvedModel, width: int, period: Period, now: float
     return (since, until), (since, matured_until)
 
 
+def _between_edges(timeline: GroupTimeline, width: int, edges: list[int]) -> GroupTimeline:
+    """Returns a timeline for counts whose buckets are the ranges between these edges."""
+
+    def bucket(number: float) -> float:
+        return bisect_right(edges, number * width) - 1 if math.isfinite(number) else number
+
+    lifetimes = {name: Lifetime(*map(bucket, lifetime)) for name, lifetime in timeline.lifetimes.items()}
+    return replace(
+        timeline, lifetimes=lifetimes, shared_from=timeline.shared_from and int(bucket(timeline.shared_from))
+    )
+
+
 def _where_the_rows_are(reader: Reader, since: int, now: int) -> str:
     """Returns advice on which period to ask for, when this one has no predictions."""
     schema = reader.schema
@@ -238,8 +265,7 @@ def _where_the_rows_are(reader: Reader, since: int, now: int) -> str:
 def _breaches(resolved: ResolvedModel, counts: Counts, period: _TimeRange, now: float) -> tuple[Episode, ...]:
     """Returns the episodes that a running daemon would have had open at some time in the period."""
     since, until = period
-    closed = min(closed_before(now, counts.width, resolved.spec.complete_after), math.ceil(until / counts.width))
-    episodes = find_breaches(replace(counts, closed=closed), resolved.spec, resolved.rules, now, until)
+    episodes = find_breaches(counts, resolved.spec, resolved.rules, now, until)
     in_period = (episode for episode in episodes if episode.ended is None or episode.ended > since)
     return tuple(sorted(in_period, key=lambda episode: (episode.started, episode.subject)))
 
@@ -251,7 +277,7 @@ def _scoring_rates(reader: Reader, counts: Counts, start: int, stop: int) -> Sco
         for name in reader.model.groupings
         if Aggregation(AggregationKind.OUTCOMES, name) not in counts.too_many_values
     ]
-    is_above = above_median_dimension(reader, start, stop) if attributes and counts.by_aggregation else None
+    is_above = above_median_dimension(reader, counts, start, stop) if attributes and counts.by_aggregation else None
     if is_above is None:
         return {}
     aggregations = [Aggregation(AggregationKind.FEATURE, name, "score") for name in attributes]

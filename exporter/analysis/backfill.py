@@ -17,6 +17,7 @@ from exporter.core.errors import ConfigError
 from exporter.metrics.spec import windows_at
 from exporter.source.connection import Database
 from exporter.source.features import count_features, feature_interval
+from exporter.source.people import people_are_outgrown, with_people_of_windows
 from exporter.source.query.validation import aggregations_over_limit, describe_too_many_values, verify_values_and_rates
 from exporter.source.reader import Progress, Reader
 
@@ -107,12 +108,17 @@ class _PastCounts:
         counts = counts_held_at(self._counts, self._resolved, now)
         counts = counts.with_too_many_values(aggregations_over_limit(self._reader.schema, counts.by_aggregation))
         model, width = self._resolved.model, counts.width
-        # Counting the features reads a whole window from the source, so it is done only now and then.
+        # Counting features or people reads a whole window from the source, so it is done only now and then.
         interval = max(feature_interval(model), model.longest_window.seconds // _FEATURE_COUNTS_PER_WINDOW)
+        windows = windows_at(self._resolved.spec, width, now)
         if counts.feature_counts is None or now - counts.feature_counts.at >= interval:
-            starts = {window.name: window.recent[0] * width for window in windows_at(self._resolved.spec, width, now)}
+            starts = {window.name: window.recent[0] * width for window in windows}
             self._counts = replace(self._counts, feature_counts=count_features(self._reader, counts, starts, now))
-        return replace(counts, feature_counts=self._counts.feature_counts)
+        people = counts.people
+        if people is None or now - people.at >= interval or people_are_outgrown(counts, model.min_group_size):
+            people = with_people_of_windows(self._reader, counts, windows, now - 1).people
+            self._counts = replace(self._counts, people=people)
+        return replace(counts, feature_counts=self._counts.feature_counts, people=people)
 
     def _read_ahead(self, now: int) -> None:
         """Drops the counts that have expired by `now`, and counts up to one retention after it."""

@@ -11,6 +11,7 @@ from exporter.metrics.measure import MetricTable
 from exporter.metrics.metric_kinds import Count, GroupMetric, Statistic
 from exporter.metrics.results import MetricResult, Reason
 from exporter.metrics.spec import ModelSpec, Requirement, Scope
+from exporter.metrics.worsening import Worsening
 
 _MAY_BE_EXCLUDED = 0.02  # Local Law 144 lets an auditor leave out a category with less than this share.
 
@@ -92,7 +93,12 @@ def attribute_figures(table: MetricTable, spec: ModelSpec, scoring_rates: Scorin
         references = list(compress(table.groups, table.attribute_counts.unambiguous))
         groups = _with_local_law_144(groups, references, spec, scoring_rates)
     provides = table.attribute_counts.provides | {Requirement.OUTCOMES}
-    possible = [m.name for m in CATALOGUE.values() if isinstance(m, GroupMetric) and provides.issuperset(m.needs)]
+    possible = [
+        name
+        for name, metric in CATALOGUE.items()
+        if isinstance(metric, GroupMetric) and provides.issuperset(metric.needs)
+        if name in table.results or not isinstance(metric, Worsening)
+    ]
     return AttributeFigures(table.scope, tuple(groups), () if table.scope.class_ else tuple(possible), unknown)
 
 

@@ -43,6 +43,15 @@ def _parse_number_or_column(value: object) -> float | str | Sql:
     return _COLUMN.validate_python(value)
 
 
+def _parse_person(value: object) -> str | Sql | Literal[False]:
+    """Returns the column that says who a row is about, or False, which says that nobody repeats."""
+    if str(value).strip().lower() in ("false", "no", "off"):
+        return False
+    if value is True:
+        raise ValueError("give the column that says who each row is about, or false if nobody repeats")
+    return _COLUMN.validate_python(value)
+
+
 def _parse_rate(value: object) -> float:
     rate = _parse_number_or_column(value)
     if not isinstance(rate, float) or not 0 < rate <= 1:
@@ -100,6 +109,7 @@ class Predictions(Relation):
     """The `predictions` section: where a model's predictions are logged, and what their values mean."""
 
     id: ColumnOrSql | None = None
+    person: Annotated[str | Sql | Literal[False], PlainValidator(_parse_person)] | None = None
     time: ColumnOrSql
     timezone: Zone = "UTC"
     prediction: ColumnOrSql | None = None

@@ -33,6 +33,7 @@ class RuleConfig(ConfigSection):
     metric: Annotated[str, IgnoreCase]
     min: float | None = None
     max: float | None = None
+    max_worsening: float | None = Field(None, gt=0)
     attributes: OneOrMany[str] | None = Field(None, min_length=1)
     window: WindowLength | None = None
     class_: Name | None = Field(None, alias="class")
@@ -40,15 +41,36 @@ class RuleConfig(ConfigSection):
 
     @model_validator(mode="after")
     def _check_limits(self) -> Self:
-        if self.min is None and self.max is None:
-            raise ValueError("a rule needs min, max or both")
+        if self.min is None and self.max is None and self.max_worsening is None:
+            raise ValueError("a rule needs min, max or max_worsening")
         if self.min is not None and self.max is not None and self.min >= self.max:
             raise KeyedError("max", "must be above min")
         return self
 
 
+class AcceptanceConfig(ConfigSection):
+    """An entry of `accepted`: a known disparity, for which one group has a looser limit. `until` is not included."""
+
+    metric: Annotated[str, IgnoreCase]
+    attribute: str
+    group: Name
+    segment: Name | None = None
+    class_: Name | None = Field(None, alias="class")
+    min: float | None = None
+    max: float | None = None
+    reason: str = Field(min_length=1)
+    by: str = Field(min_length=1)
+    until: Instant
+
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("an accepted disparity needs a min or max of its own, past which it pages again")
+        return self
+
+
 class Baseline(ConfigSection):
-    """The period that shift is measured against. `until` is not included."""
+    """The period that shift and worsening are measured against. `until` is not included."""
 
     since: Instant
     until: Instant
@@ -90,6 +112,7 @@ class ModelConfig(ConfigSection):
     max_segments: int = Field(100, ge=1, le=1000)
     export: OneOrMany[Annotated[str, IgnoreCase]] = ()
     rules: OneOrMany[RuleConfig] | None = Field(None, max_length=100)
+    accepted: OneOrMany[AcceptanceConfig] = Field((), max_length=1000)
     retrain: Retrain | None = None
 
     @property
@@ -98,6 +121,18 @@ class ModelConfig(ConfigSection):
         attributes = {name: (name,) for name in self.attributes}
         intersections = {" & ".join(parts): parts for parts in self.intersections}
         return attributes | intersections
+
+    @property
+    def has_id_of_each_prediction(self) -> bool:
+        """Whether rows that share an id are one prediction. They are not where the id is also the `person`."""
+        return self.predictions.id is not None and self.predictions.id != self.predictions.person
+
+    @property
+    def measures_worsening(self) -> bool:
+        """Whether some metric is compared with its own value in the baseline."""
+        rules = self.rules or ()
+        names = [*self.export, *(rule.metric for rule in rules)]
+        return any(rule.max_worsening for rule in rules) or any(name.endswith("_worsening") for name in names)
 
     @property
     def longest_window(self) -> NamedDuration:
@@ -269,9 +304,11 @@ def fingerprint(model: ModelConfig, *also: object) -> str:
             "control": True,
             "bucket": True,
         },
-        exclude={"predictions": {"complete_after"}, "outcomes": {"matures_after", "representative"}},
+        exclude={"predictions": {"complete_after", "person"}, "outcomes": {"matures_after", "representative"}},
         exclude_defaults=True,
         warnings=False,
     )
+    if model.predictions.id is not None and not model.has_id_of_each_prediction:
+        settings["id_is_person"] = True
     settings["intersections"] = sorted(model.intersections)
     return hashlib.sha256(json.dumps([settings, *also], sort_keys=True).encode()).hexdigest()

@@ -5,11 +5,12 @@ The checks that need the metric catalogue are made here, such as whether a rule 
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from exporter.alarms.rules import Rule
+from exporter.config.accepted import with_acceptances
 from exporter.config.model import ModelConfig, RuleConfig, measures_of
 from exporter.config.retrain import Retrain
 from exporter.config.schema import Config
@@ -20,6 +21,7 @@ from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.data_quality_guards import RowsRead
 from exporter.metrics.metric_kinds import Comparison, Count, GroupMetric, Metric
 from exporter.metrics.spec import AttributeSpec, ModelSpec, Requirement
+from exporter.metrics.worsening import SUFFIX
 
 # The metrics that the built-in trainer can tune weights for. The first kind compares a rate among everyone, and the
 # second a rate among the people whose outcome was favorable.
@@ -39,6 +41,15 @@ class ResolvedModel:
     rules: tuple[Rule, ...]
     targets: tuple[Rule, ...] = ()  # the rules that retraining answers to
 
+    def in_force_at(self, now: float) -> ResolvedModel:
+        """Returns the model without the acceptances that have expired by `now`."""
+        rules, targets = (tuple(rule.in_force_at(now) for rule in each) for each in (self.rules, self.targets))
+        return replace(self, rules=rules, targets=targets)
+
+    def is_target(self, rule: Rule) -> bool:
+        """Returns whether retraining answers to a rule, whatever limits it has for an accepted disparity."""
+        return any((rule.metric, rule.window) == (target.metric, target.window) for target in self.targets)
+
 
 def resolve_models(config: Config) -> dict[str, ResolvedModel]:
     return {name: resolve_model(name, model) for name, model in config.models.items()}
@@ -47,12 +58,14 @@ def resolve_models(config: Config) -> dict[str, ResolvedModel]:
 def resolve_model(name: str, model: ModelConfig) -> ResolvedModel:
     """Returns the resolved model. Raises a `ConfigError` for a metric, rule or `retrain` section that cannot work."""
     configured = model.rules if model.rules is not None else _default_rules(model)
-    spec = _model_spec(name, model, configured)
+    single = [(index, each) for index, rule in enumerate(configured) for each in _single_rules(rule)]
+    spec = _model_spec(name, model, [rule for _, rule in single])
     for metric in model.export:
         _find_metric(f"models.{name}.export", metric, spec)
     rules: list[Rule] = []
-    for index, rule_config in enumerate(configured):
+    for index, rule_config in single:
         key = f"models.{name}.rules.{index}"
+        _check_worsening(key, configured[index], spec)
         rule = _resolve_rule(key, rule_config, model, spec)
         if any(_overlap(rule, earlier) for earlier in rules):
             raise ConfigError(
@@ -60,7 +73,30 @@ def resolve_model(name: str, model: ModelConfig) -> ResolvedModel:
                 "give min and max in one rule, or another window"
             )
         rules.append(rule)
+    rules = with_acceptances(name, model, rules)
     return ResolvedModel(name, model, spec, tuple(rules), _retraining_targets(name, model, rules))
+
+
+def _single_rules(rule: RuleConfig) -> Iterator[RuleConfig]:
+    """Yields a rule on the metric for `min` and `max`, and one on its worsening for `max_worsening`."""
+    if rule.min is not None or rule.max is not None:
+        yield rule
+    if rule.max_worsening is not None:
+        yield rule.model_copy(update={"metric": rule.metric + SUFFIX, "min": None, "max": rule.max_worsening})
+
+
+def _check_worsening(key: str, rule: RuleConfig, spec: ModelSpec) -> None:
+    """Refuses a `max_worsening` without a baseline, on a metric that has no worse direction, or out of its range."""
+    if rule.max_worsening is None:
+        return
+    metric = _find_metric(f"{key}.metric", rule.metric, spec)
+    if metric.name + SUFFIX not in CATALOGUE:
+        raise ConfigError(f"{key}.max_worsening: does not apply to {metric.name}; give it a min or max")
+    if Requirement.BASELINE not in spec.provides:
+        raise ConfigError(f"{key}.max_worsening: needs a baseline; give the model one, with since and until")
+    is_share = metric.value_range[1] == 1 or (isinstance(metric, Comparison) and metric.worse == "lower")
+    if is_share and rule.max_worsening >= 1:
+        raise ConfigError(f"{key}.max_worsening: {metric.name} cannot worsen by that much; write shares as 0.05, not 5")
 
 
 def _default_rules(model: ModelConfig) -> list[RuleConfig]:
@@ -97,6 +133,7 @@ def _model_spec(name: str, model: ModelConfig, rules: Sequence[RuleConfig]) -> M
         complete_after=model.predictions.complete_after,
         observed_always=not outcomes or outcomes.observed_when != "favorable",
         representative=bool(outcomes and outcomes.representative),
+        may_hide_repeats=model.predictions.person is None,
         min_group_size=model.min_group_size,
         features=tuple(model.features),
         requested=frozenset(model.export).union(rule.metric for rule in rules),
@@ -132,6 +169,8 @@ def _requirements_met(model: ModelConfig) -> frozenset[Requirement]:
         Requirement.SCORE: model.predictions.score,
         Requirement.DECISION: model.predictions.decision,
         Requirement.VERSION: model.predictions.version,
+        Requirement.PERSON: model.predictions.person,
+        Requirement.ID: model.has_id_of_each_prediction,
         Requirement.SAMPLE_RATE: model.predictions.sample_rate,
         Requirement.CONTROL: model.control,
         Requirement.POPULATION: any(attribute.population for attribute in model.attributes.values()),
@@ -190,6 +229,8 @@ def _resolve_rule(key: str, rule: RuleConfig, model: ModelConfig, spec: ModelSpe
 def _definition_digest(model: ModelConfig, metric: Metric, attribute: str, class_: str | None) -> str:
     """Returns a digest of the settings that decide what a metric says about an attribute, and of no others."""
     predictions = {"table", "query", "where", "time", "timezone", "prediction", "positive", "negative", "sample_rate"}
+    if model.predictions.person:
+        predictions.add("person")
     if Requirement.SCORE in metric.needs or model.predictions.threshold is not None:
         predictions |= {"score", "threshold"}
     if Requirement.DECISION in metric.needs:
@@ -199,6 +240,8 @@ def _definition_digest(model: ModelConfig, metric: Metric, attribute: str, class
     keys["attributes"] = dict.fromkeys(model.groupings.get(attribute, ()), grouping)
     if Requirement.OUTCOMES in metric.needs:
         keys["outcomes"] = {"table", "query", "where", "id", "label", "favorable", "unfavorable", "absent_means"}
+    if metric.name.endswith(SUFFIX):
+        keys["baseline"] = True
     if Requirement.CONTROL in metric.needs:
         keys["control"] = True
     settings = [model.model_dump(include=keys, exclude_defaults=True, warnings=False), model.classes.get(class_ or "")]
@@ -238,7 +281,7 @@ def _retraining_targets(name: str, model: ModelConfig, rules: Sequence[Rule]) ->
             raise ConfigError(f'{key}.weights.fixed: no attribute "{attribute}"; {suggest(attribute, model.groupings)}')
     if not rules:
         raise ConfigError(f"{key}: needs a rule to answer to; add one under rules")
-    metric = retrain.target or rules[0].metric
+    metric = retrain.target or min(rules, key=lambda rule: rule.metric.endswith(SUFFIX)).metric
     targets = tuple(rule for rule in rules if rule.metric == metric)
     if not targets:
         ruled_metrics = dict.fromkeys(rule.metric for rule in rules)

@@ -32,6 +32,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property, partial
 from itertools import pairwise
+from math import inf
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -51,9 +52,12 @@ UNKNOWN = -1  # NULL or blank
 UNLISTED = -2  # in neither list, or not a number
 CONFLICT = -3  # outcome rows that disagree and cannot be ordered
 NO_RATE = -4  # a prediction whose sample rate is not in (0, 1]
+DUPLICATE = -5  # a further row with the id of an earlier prediction; only everyone's total holds these
 ABSENT_NEGATIVE, ABSENT_POSITIVE = 2, 3  # no outcome is stored, and `absent_means` says what that means
 
 NO_PROBABILITY = "no probability"  # the level, in an aggregation of outcomes, of rows whose score is outside 0 to 1
+
+PEOPLE_SUMS = 6  # see `PeopleCounts`
 
 _MAX_KEPT_TOTALS = 32  # by one `BucketCounts`; a refresh asks for about two for each window
 
@@ -238,8 +242,50 @@ class FeatureCounts:
     at: float  # the time up to which they were counted
     by_aggregation: CountsByAggregation
     spans: dict[str, tuple[int, int]]  # each window's buckets in `by_aggregation`
-    baseline: CountsByAggregation  # all in bucket 0
+    # Features are all in bucket 0. For `max_worsening` it also holds outcomes, with the rows that had not matured in 1.
+    baseline: CountsByAggregation
     too_many_values: frozenset[Aggregation]
+
+
+@dataclass(frozen=True)
+class PeopleCounts:
+    """People counts say how many people stand behind each group's rows, in each window.
+
+    A "bucket" here is a whole window, and a cell is a group. With nᵢ rows for person i, of which kᵢ are positive, the
+    sums are Σ nᵢ, the number of people, Σ nᵢ², Σ kᵢ, Σ kᵢ² and Σ kᵢ nᵢ.
+    """
+
+    at: float  # the time up to which they were counted
+    by_aggregation: CountsByAggregation
+    recent: tuple[int, ...]  # the buckets of the windows' recent spans, the shortest first
+    matured: tuple[int, ...]  # and those of their matured spans
+    inferred: bool = False  # from the look of the counts, for want of `person`; only some segments may then have any
+
+    def by_group(self, attribute: str, segment: str) -> dict[str, int] | None:
+        """Returns the most people that each group has in any window, or None where each row is a person."""
+        counts = self.by_aggregation.get((Aggregation(AggregationKind.OUTCOMES, attribute), segment))
+        if counts is None:
+            return None if self.inferred else {}
+        people = np.zeros(len(counts.cells))
+        np.maximum.at(people, counts.cell, counts.values[:, 1])
+        return {cell.group: int(number) for cell, number in zip(counts.cells, people, strict=True)}
+
+
+class Lifetime(NamedTuple):
+    """A lifetime is the buckets in which a group exists. An infinite end lies outside the counts."""
+
+    began: float = -inf
+    ended: float = inf
+    vanished: float = inf  # a span that goes on past this bucket does not compare the group
+
+
+@dataclass(frozen=True)
+class GroupTimeline:
+    """A timeline says which of an attribute's groups begin or end partway through the counts."""
+
+    lifetimes: dict[str, Lifetime] = field(default_factory=dict)
+    renamed: dict[str, str] = field(default_factory=dict)  # the likely new name of each old one
+    shared_from: int | None = None  # after many rows were renamed, the bucket from which groups are compared
 
 
 @dataclass(frozen=True)
@@ -255,6 +301,13 @@ class Counts:
     closed: int = 0  # buckets before this one were counted after their last prediction was due
     feature_counts: FeatureCounts | None = None
     without_time: dict[str, int] = field(default_factory=dict)  # by segment, the rows that no bucket can hold
+    people: PeopleCounts | None = None  # None where each row is taken to be a person
+    timelines: dict[tuple[str, str], GroupTimeline] = field(default_factory=dict)  # by attribute and segment
+
+    @property
+    def has_duplicates(self) -> bool:
+        totals = (self.by_aggregation[TOTAL, segment] for segment in self.segments)
+        return any(cell.prediction == DUPLICATE for total in totals for cell in total.cells)
 
     @property
     def segments(self) -> list[str]:
@@ -289,11 +342,13 @@ class Counts:
         return replace(self, by_aggregation=kept, too_many_values=too_many_values)
 
     def pooling_segments(self, fewest: int) -> Self:
-        """Returns the same counts, with the segments that have fewer than `fewest` rows added together as (rare)."""
+        """Returns the same counts, with the segments that have fewer than `fewest` people added together as (rare)."""
         named = {"", MISSING}
         for (aggregation, segment), counts in self.by_aggregation.items():
-            if aggregation == TOTAL and counts.rows.sum() >= fewest:
-                named.add(segment)
+            if aggregation == TOTAL:
+                people = self.people.by_group("", segment) if self.people and segment else None
+                if (counts.rows.sum() if people is None else sum(people.values())) >= fewest:
+                    named.add(segment)
 
         features = self.feature_counts
         keys = [*self.by_aggregation, *(features.by_aggregation if features else ())]
@@ -304,7 +359,8 @@ class Counts:
             features = replace(
                 features, by_aggregation=pooled(features.by_aggregation), baseline=pooled(features.baseline)
             )
-        return replace(self, by_aggregation=pooled(self.by_aggregation), feature_counts=features)
+        pooled_people = self.people and replace(self.people, by_aggregation=pooled(self.people.by_aggregation))
+        return replace(self, by_aggregation=pooled(self.by_aggregation), feature_counts=features, people=pooled_people)
 
 
 def sum_segments(by_aggregation: CountsByAggregation, rename: Callable[[str], str | None]) -> CountsByAggregation:

@@ -85,6 +85,15 @@ def intersect(groups: Sequence[str]) -> str:
     return " & ".join(f'"{group}"' if " & " in group else group for group in groups)
 
 
+def parts_of(attribute: str, group: str) -> frozenset[tuple[str, str]]:
+    """Returns each attribute and group that a group is made of. It undoes `intersect`, and so may return only one."""
+    attributes = attribute.split(" & ")
+    groups = [quoted or plain for quoted, plain in re.findall(r'(?:"(.*? & .*?)"|(.+?))(?: & |$)', group, re.DOTALL)]
+    if len(attributes) == 1 or len(attributes) != len(groups):
+        return frozenset({(attribute, group)})
+    return frozenset(zip(attributes, groups, strict=True))
+
+
 def printable(text: str) -> str:
     """Returns the text with its control characters escaped, so that it cannot steer a terminal or forge a log line."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

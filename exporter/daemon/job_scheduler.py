@@ -147,13 +147,15 @@ class JobScheduler:
         assert resolved.model.retrain is not None
         if trigger is not Trigger.REQUEST and not _can_judge(monitor, breaches):
             return f"{resolved.targets[0].metric} cannot be judged at present"
+        if trigger is not Trigger.REQUEST and monitor.evaluation.panels and resolved.model.retrain.features:
+            return "the same people seem to be scored again and again, and the gate needs predictions.person for that"
         earlier_jobs = tuple(recent_jobs(self._state, resolved.name))
         objection = partial(reason_to_wait, cause, resolved.model.retrain.cooldown, now)
         job_or_reason = create_job(self._state, resolved.name, trigger, now, objection)
         if isinstance(job_or_reason, str):
             return job_or_reason
         job = job_or_reason
-        request = JobRequest(job, config, resolved, breaches, earlier_jobs)
+        request = JobRequest(job, config, resolved.in_force_at(now), breaches, earlier_jobs)
         thread = threading.Thread(target=self._runner.run, args=[request], name=f"job {job.id}", daemon=True)
         with self._lock:
             thread.start()
@@ -178,7 +180,7 @@ class JobScheduler:
 
 def _target_breaches(monitor: Monitor) -> tuple[Episode, ...]:
     """Returns the open breaches of the rules that retraining aims to meet."""
-    return tuple(episode for episode in monitor.evaluation.breaches if episode.rule in monitor.resolved.targets)
+    return tuple(episode for episode in monitor.evaluation.breaches if monitor.resolved.is_target(episode.rule))
 
 
 def _can_judge(monitor: Monitor, breaches: Sequence[Episode]) -> bool:
@@ -186,7 +188,7 @@ def _can_judge(monitor: Monitor, breaches: Sequence[Episode]) -> bool:
     judged = {
         (verdict.table.scope, group)
         for verdict in monitor.evaluation.verdicts
-        if verdict.rule in monitor.resolved.targets
+        if monitor.resolved.is_target(verdict.rule)
         for group, is_judged in zip(verdict.table.groups, verdict.judged, strict=True)
         if is_judged
     }

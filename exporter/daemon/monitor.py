@@ -11,6 +11,7 @@ from dataclasses import replace
 from exporter.alarms.episodes import Alarms
 from exporter.alarms.evaluation import Evaluation, evaluate, stale_evaluation
 from exporter.alarms.health import Health
+from exporter.alarms.notices import notices
 from exporter.config.model import measures_of
 from exporter.config.resolve import ResolvedModel
 from exporter.core.errors import ExporterError
@@ -22,6 +23,7 @@ from exporter.refresh.refresher import Refresher
 from exporter.refresh.shared import SharedRefresher, models_that_can_share
 from exporter.source.connection import Database
 from exporter.source.features import count_features, feature_interval
+from exporter.source.people import people_are_outgrown, with_people_of_windows
 from exporter.source.query.validation import describe_too_many_values
 from exporter.source.reader import Reader
 from exporter.state.alarms import end_breaches
@@ -71,6 +73,7 @@ class Monitor:
         self._state_store = StateStore(state, resolved.name, resolved.model, database.safe_url) if state else None
         self._publishing = threading.RLock()
         self._retired = False
+        self._logged_notices: set[str] = set()
         self._refresh_began = 0.0  # on the monotonic clock, as is the next
         self._progress_reported = 0.0
         # Staleness runs from the end of the last good refresh, so that a slow first count is not stale at once.
@@ -84,7 +87,8 @@ class Monitor:
             self.alarms = self._state_store.load_alarms_once(self.alarms)
         evaluation = replace(self.evaluation, breaches=self.alarms.open)
         cache = self.count_cache
-        if cache and self._reaches_back_far_enough(cache):
+        # People are not stored, and without them rows would pass for people.
+        if cache and self._reaches_back_far_enough(cache) and not self.resolved.model.predictions.person:
             self._fresh_at = cache.refreshed
             self._update_health(**self._freshness(cache))
             if not self._is_stale(now):
@@ -102,7 +106,7 @@ class Monitor:
         """
         self._refresh_began = self._progress_reported = time.monotonic()
         try:
-            cache = self._with_feature_counts(self._count(whole=whole or self._on_schedule))
+            cache = self._with_people(self._with_feature_counts(self._count(whole=whole or self._on_schedule)))
             problems = self._report_problems(cache)
             with _FIRST_SCANS if self.alarms.rules != tuple(self.resolved.rules) else nullcontext():
                 self._evaluate_and_save(cache)
@@ -163,19 +167,29 @@ class Monitor:
         return self._refresher.refresh(self.count_cache, now, self._on_progress, whole=whole, changes=changes)
 
     def _with_feature_counts(self, cache: CountCache) -> CountCache:
-        """Returns the cache with current feature counts.
-
-        They are counted when they are due, after a whole recount, and at the end of a large change.
-        """
+        """Returns the cache with current feature counts."""
         counts, now = cache.counts, cache.refreshed
         last = self.count_cache.counts.feature_counts if self.count_cache else None
-        rows_changed = cache.whole_recount_at == now or (self._change and self._change.is_over(cache))
-        if last and not rows_changed and 0 <= now + 1 - last.at < feature_interval(self.resolved.model):
+        if last and self._is_current(last.at - 1, cache):
             return replace(cache, counts=replace(counts, feature_counts=last))
         windows = windows_at(self.resolved.spec, counts.width, now)
         starts = {window.name: window.recent[0] * counts.width for window in windows}
         feature_counts = count_features(self._reader, counts, starts, int(now) + 1, self._on_progress)
         return replace(cache, counts=replace(counts, feature_counts=feature_counts))
+
+    def _with_people(self, cache: CountCache) -> CountCache:
+        """Returns the cache with current counts of people. A group that is new or grows quickly brings them forward."""
+        counts = replace(cache.counts, people=self.count_cache.counts.people if self.count_cache else None)
+        is_current = counts.people and self._is_current(counts.people.at, cache)
+        if not is_current or people_are_outgrown(counts, self.resolved.spec.min_group_size):
+            windows = windows_at(self.resolved.spec, counts.width, cache.refreshed)
+            counts = with_people_of_windows(self._reader, counts, windows, cache.refreshed)
+        return replace(cache, counts=counts)
+
+    def _is_current(self, counted_at: float, cache: CountCache) -> bool:
+        """Returns whether a count of whole windows still serves, which a whole recount or a large change ends."""
+        rows_changed = cache.whole_recount_at == cache.refreshed or (self._change and self._change.is_over(cache))
+        return not rows_changed and 0 <= cache.refreshed - counted_at < feature_interval(self.resolved.model)
 
     def _report_problems(self, cache: CountCache) -> tuple[str, ...]:
         """Returns a sentence for each column with too many values, and logs those that are new."""
@@ -200,6 +214,7 @@ class Monitor:
                 evaluation = replace(
                     evaluation, breaches=alarms.open, widening=dict(alarms.widening), signals=alarms.signals
                 )
+            self._log_notices(evaluation)
             self._publish(evaluation)
             self._log_breach_changes(alarms)
             self._log_catching_up(change)
@@ -222,6 +237,12 @@ class Monitor:
         if change.is_over(cache) or self._on_schedule:
             return None, alarms.after_large_change(change.start * cache.counts.width, change.stop * cache.counts.width)
         return change, alarms
+
+    def _log_notices(self, evaluation: Evaluation) -> None:
+        for notice in notices(evaluation):
+            if notice not in self._logged_notices:
+                log.warning("%s", notice)
+                self._logged_notices.add(notice)
 
     def _log_catching_up(self, change: LargeChange | None) -> None:
         if change and not self._change:

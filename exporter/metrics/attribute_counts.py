@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from exporter.core.counts import (
     ABSENT_NEGATIVE,
     NO_PROBABILITY,
+    PEOPLE_SUMS,
     TOTAL,
     UNKNOWN,
     Aggregation,
@@ -26,13 +27,16 @@ from exporter.core.counts import (
     Cell,
     Counts,
     Floats,
+    GroupTimeline,
     Ints,
+    Lifetime,
     Measure,
     classes_in,
 )
 from exporter.core.values import AMBIGUOUS_GROUP, MISSING, RARE
 from exporter.metrics import confusion
 from exporter.metrics.confusion import NEGATIVE_STATE, STATES, UNKNOWN_STATE, UNUSABLE_STATE, ConfusionCounts
+from exporter.metrics.repeats import Repeats, repeats_by_window
 from exporter.metrics.spec import AttributeSpec, ModelSpec, Requirement, Scope, Window
 
 # With a larger share outside 0 to 1, the scores are on another scale. One score alone may be more of a small log.
@@ -108,9 +112,51 @@ class GroupIndex:
         if bucket_counts := self.bucket_counts():
             for cell, number in bucket_counts.rows_by_cell().items():
                 rows[cell.group] += number
+        if self._people is not None:
+            rows = Counter({name: min(number, self._people.get(name, 0)) for name, number in rows.items()})
         fewest = self.spec.fewest_to_name
         names = {name: name if number >= fewest or name == MISSING else RARE for name, number in rows.items()}
         return names | {name: name for name in self.attribute.population}
+
+    @cached_property
+    def _people(self) -> dict[str, int] | None:
+        return self.counts.people.by_group(self.attribute.name, self.segment) if self.counts.people else None
+
+    @cached_property
+    def repeats_by_window(self) -> tuple[Floats, Floats] | None:
+        """How often people recur in the recent and in the matured windows, or None where each row is a person."""
+        people = self.counts.people
+        if people is None or self._people is None:
+            return None
+        sums = np.zeros((1 + max(*people.recent, *people.matured), len(self.groups) + 1, PEOPLE_SUMS))
+        key = Aggregation(AggregationKind.OUTCOMES, self.attribute.name), self.segment
+        if counted := people.by_aggregation.get(key):
+            # A group whose rows have all expired since then goes into a last place, which is dropped.
+            place = {name: self.groups.index(public) for name, public in self._public_names.items()}
+            group = np.array([place.get(cell.group, -1) for cell in counted.cells])
+            np.add.at(sums, (counted.bucket, group[counted.cell]), counted.values)
+        recent, matured = (repeats_by_window(sums[list(windows), :-1]) for windows in (people.recent, people.matured))
+        # A group that is only in one kind of window, such as a new one, has the same figures in the other.
+        return np.where(recent[0, -1] > 0, recent, matured[:, -1:]), np.where(
+            matured[0, -1] > 0, matured, recent[:, -1:]
+        )
+
+    @cached_property
+    def timeline(self) -> GroupTimeline:
+        return self.counts.timelines.get((self.attribute.name, self.segment), GroupTimeline())
+
+    @cached_property
+    def lifetimes(self) -> Floats:
+        """Each group's `Lifetime`, by [field, group]."""
+        return np.array([self.timeline.lifetimes.get(name, Lifetime()) for name in self.groups]).reshape(-1, 3).T
+
+    @cached_property
+    def in_baseline(self) -> GroupIndex | None:
+        """The same attribute and segment in the baseline, if its outcomes were counted and it has any rows there."""
+        features = self.counts.feature_counts
+        baseline = Counts(0, features.baseline if features else {}, people=self.counts.people)
+        index = GroupIndex(baseline, replace(self.spec, in_full=True), self.attribute, self.segment)
+        return index if index.bucket_counts() else None
 
     @cached_property
     def is_real_group(self) -> Bools:
@@ -150,7 +196,8 @@ class GroupIndex:
         """Returns all that the matured confusion counts of these aggregations are built from, for any class."""
         found = filter(None, map(self.bucket_counts, kinds))
         sums = [(each.cells, summer(each, True).tobytes()) for each in found]
-        return self.spec, self._public_names, self._all_classes, self.classes, self._has_stray_scores, sums
+        others = self.counts.people, self.counts.feature_counts, self.timeline
+        return self.spec, self._public_names, self._all_classes, self.classes, self._has_stray_scores, sums, others
 
     @cached_property
     def _has_stray_scores(self) -> bool:
@@ -247,6 +294,8 @@ class AttributeCounts:
         self.is_real_group = group_index.is_real_group  # which groups may be compared and judged
         self.may_be_reference = group_index.may_be_reference
         self.unambiguous = group_index.unambiguous
+        self.repeats_by_window = group_index.repeats_by_window
+        self.timeline = group_index.timeline
 
         self.spec = group_index.spec
         if not self.spec.class_is_favorable.get(class_, True):
@@ -258,6 +307,17 @@ class AttributeCounts:
             self.provides |= {Requirement.BINARY}
         if not self.attribute.population:
             self.provides -= {Requirement.POPULATION}
+
+    @property
+    def lifetimes(self) -> Floats:
+        """The bucket at which each group began, ended and vanished, by [those three, group]."""
+        return self._group_index.lifetimes
+
+    @property
+    def in_baseline(self) -> AttributeCounts | None:
+        """The counts of the same scope in the baseline, if there are any."""
+        index = self._group_index.in_baseline
+        return AttributeCounts(index, self.scope.class_) if index else None
 
     def of_class(self, name: str) -> AttributeCounts:
         """Returns the counts of the same groups, for one class against the rest."""
@@ -343,8 +403,27 @@ class CountsView:
     def confusion(self, kind: AggregationKind, *, matured: bool = False) -> ConfusionCounts:
         """Returns the confusion counts of any aggregation. Each is summed only once."""
         if (kind, matured) not in self._confusions:
-            self._confusions[kind, matured] = self._summed(kind, matured=matured)
+            self._confusions[kind, matured] = self._with_repeats(self._summed(kind, matured=matured), matured=matured)
         return self._confusions[kind, matured]
+
+    def _with_repeats(self, counts: ConfusionCounts, *, matured: bool) -> ConfusionCounts:
+        """Returns the counts with how often their people recur, if that is known."""
+        if self.attribute_counts.repeats_by_window is None:
+            return counts
+        by_window = self.by_group(lambda each: (each.repeats_by_window or ())[matured])
+        return replace(counts, repeats=Repeats.at(counts.rows(confusion.ANY), by_window))
+
+    def has_vanished(self, *, matured: bool) -> Bools:
+        """Returns which groups had vanished by the end of each span."""
+        stops = self.stops(matured=matured)
+        if stops is None:
+            return np.zeros(1, dtype=bool)
+        vanished: Bools = (stops[..., None] > self.by_group(lambda counts: counts.lifetimes[-1])) & self.is_real_group
+        return vanished
+
+    def stops(self, *, matured: bool) -> Ints | None:
+        """Returns the bucket before which each span ends, or None for a view in which that does not matter."""
+        return None
 
     def _summed(self, kind: AggregationKind, *, matured: bool) -> ConfusionCounts:
         """Sums one aggregation over the spans. A subclass overrides it to lay the spans out differently."""

@@ -28,6 +28,8 @@ An entry is one of four kinds. metric_kinds.py and distributions.py explain thei
 - A `Statistic` is each group's own rate or mean.
 - A `Comparison` is the ratio or gap between each group's statistic and that of a reference group.
 - A `DistributionMetric` is one number for a whole attribute or feature.
+
+Each statistic and comparison that has a `worse` direction also gets a `Worsening`, for rules with `max_worsening`.
 """
 
 from math import inf
@@ -38,6 +40,7 @@ from exporter.metrics.data_quality_guards import RowsRead
 from exporter.metrics.distributions import DistributionMetric
 from exporter.metrics.metric_kinds import Comparison, ComparisonForm, Count, Metric, Statistic
 from exporter.metrics.spec import Requirement
+from exporter.metrics.worsening import Worsening
 
 _COUNTS = (
     Count(
@@ -45,6 +48,13 @@ _COUNTS = (
         help="Usable predictions in the window; with sample_rate, how many the log stands for.",
         of=lambda view: view.recent.sum(confusion.PREDICTED),
         reads=RowsRead.COUNT,
+    ),
+    Count(
+        name="people",
+        help="Distinct people in the group. They are counted every features_every, and estimated in between.",
+        of=lambda view: view.recent.people(view.recent.rows(confusion.ANY)),
+        reads=RowsRead.COUNT,
+        needs=(Requirement.PERSON,),
     ),
     Count(
         name="logged_predictions",
@@ -464,4 +474,10 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
     "Regression": _REGRESSION,
     "Sources of bias": _SOURCES_OF_BIAS,
 }
+SECTIONS["Worsening since the baseline"] = tuple(
+    Worsening.of_metric(metric)
+    for section in SECTIONS.values()
+    for metric in section
+    if isinstance(metric, Statistic | Comparison) and metric.worse
+)
 CATALOGUE: dict[str, Metric] = {metric.name: metric for section in SECTIONS.values() for metric in section}

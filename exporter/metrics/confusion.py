@@ -4,7 +4,7 @@ Masks combine with `&`, `|` and `~`. For example, the true positive rate is
 `counts.rate(PREDICTED_POSITIVE, among=LABELLED & WAS_POSITIVE)`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Self
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from exporter.core.counts import Bools, Floats, Measure
 from exporter.metrics.intervals import Mean, Rate, WeightSums, weighted_mean, weighted_rate
+from exporter.metrics.repeats import Repeats
 
 # A decision, a prediction and an outcome are each in one of four states. A mask is [decision, prediction, outcome].
 STATES = 4
@@ -50,9 +51,26 @@ class ConfusionCounts:
 
     data: Floats
     measures: tuple[Measure, ...]
+    repeats: Repeats | None = field(default=None, kw_only=True)  # None where each row is a person
+
+    @property
+    def design_effect(self) -> float | Floats:
+        """The factor by which repeated people may raise a variance at the most, by [span, group]."""
+        return self.repeats.at_worst if self.repeats else 1
+
+    def people(self, rows: Floats) -> Floats:
+        """Returns about how many people stand behind some of each group's rows."""
+        return np.rint(rows / self.repeats.rows_per_person) if self.repeats else rows
 
     def sum(self, mask: Bools, measure: Measure = Measure.WEIGHT) -> Floats:
-        """Returns a measure's sum over the masked cells, by [span, group]. Without sampling, each row weighs 1."""
+        """Returns a measure's sum over the masked cells, by [span, group]. Without sampling, each row weighs 1.
+
+        Every variance rests on Σ w², so that sum includes the design effect.
+        """
+        sums = self._plain_sum(mask, measure)
+        return sums * self.repeats.at_worst if self.repeats and measure is Measure.WEIGHT_2 else sums
+
+    def _plain_sum(self, mask: Bools, measure: Measure) -> Floats:
         selected = np.empty(self.data.shape[-3:])
         selected[:] = mask
         flat = self.data.reshape(-1, len(self.measures), selected.size)
@@ -66,9 +84,13 @@ class ConfusionCounts:
     def rate(self, hit: Bools, among: Bools) -> Rate:
         """Returns P(hit | among): the weight of the cells in both masks ÷ the weight of those in `among`."""
         rows = self.rows(among)
+        effect = self.design_effect
+        if self.repeats and (hit & among).shape == PREDICTED.shape:  # the rate reads nothing but the prediction
+            effect = self.repeats.design_effect
         if Measure.WEIGHT not in self.measures:
-            return Rate(self.sum(hit & among) / rows, size=rows, rows=rows, weight=rows)
-        return weighted_rate(self.weight_sums(hit & among), self.weight_sums(~hit & among), rows)
+            return Rate(self.sum(hit & among) / rows, size=rows / effect, rows=rows, weight=rows, design_effect=effect)
+        rate = weighted_rate(self.weight_sums(hit & among), self.weight_sums(~hit & among), rows)
+        return replace(rate, size=rate.size * self.design_effect / effect, design_effect=effect)
 
     def weight_sums(self, mask: Bools) -> WeightSums:
         """Returns Σ w and Σ w² over the masked cells, and the weight that a row in them may have."""
@@ -98,7 +120,8 @@ class ConfusionCounts:
         weight, all_weight = self.sum(among, counted), self.sum(among)
         share = np.where(all_weight > 0, weight / all_weight, 0)
         size = all_weight**2 / self.sum(among, Measure.WEIGHT_2)
-        return weighted_mean(total, squares, weight, size * share, np.rint(self.rows(among) * share))
+        mean = weighted_mean(total, squares, weight, size * share, np.rint(self.rows(among) * share))
+        return replace(mean, design_effect=self.design_effect)
 
     def by_level(self) -> Self:
         """Returns the same counts with the level as the first axis, so that their sums are [level, span, group]."""
@@ -106,7 +129,8 @@ class ConfusionCounts:
 
     def pooled(self) -> Self:
         """Returns the counts of everyone as one group."""
-        return replace(self, data=self.data.sum(axis=-5, keepdims=True))
+        repeats = self.repeats and self.repeats.pooled(self.rows(ANY))
+        return replace(self, data=self.data.sum(axis=-5, keepdims=True), repeats=repeats)
 
     def reweighted_by_coverage(self, *, together: bool = False) -> ConfusionCounts:
         """Returns the counts reweighted so that the rows with a known outcome stand in for those without.
@@ -124,4 +148,4 @@ class ConfusionCounts:
         factor = np.where(known > 0, weight.sum(axis=-1, keepdims=True) / known, 0) * _OUTCOME_KNOWN
         # Each measure grows with the power of the weight that it sums.
         powers = np.array([{Measure.ROWS: 0, Measure.WEIGHT_2: 2}.get(measure, 1) for measure in measures])
-        return ConfusionCounts(data * factor ** powers[:, None, None, None], measures)
+        return ConfusionCounts(data * factor ** powers[:, None, None, None], measures, repeats=self.repeats)

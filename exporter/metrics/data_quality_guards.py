@@ -73,12 +73,12 @@ class Guards:
         return self._reasons[reads, kind]
 
     def why_not_compared(self, reads: RowsRead, kind: AggregationKind) -> Reasons:
-        """Returns the reasons of `why`, and one more that applies to comparisons alone.
+        """Returns the reasons of `why`, and those that apply to comparisons alone.
 
         If no refused person has a favorable outcome, every group's gap in opportunity is 0. A handful may be
         like that by chance, so a group's own rates stand, but they are no evidence that groups are treated alike.
         """
-        why = self.why(reads, kind)
+        why = add_reason(self.why(reads, kind), self.view.has_vanished(matured=reads.matured), Reason.VANISHED)
         if Requirement.BINARY in self.view.spec.provides and self._reads_refused(reads):
             outcomes = self._pooled_outcomes
             all_bad = (outcomes.refused_good == 0) & (outcomes.refused_bad > 0)
@@ -208,7 +208,8 @@ def _uneven_coverage(view: CountsView) -> Bools:
         return np.fmax(lower[..., 0, 1], lower[..., 1, 0]) > 1 / MIN_COVERAGE_RATIO
 
     known, rows = _known_and_all_rows(view.matured)
-    known, rows = known[None], rows[None]
+    design_effect = np.asarray(view.matured.design_effect)[..., None]
+    known, rows = (known / design_effect)[None], (rows / design_effect)[None]
     in_group = uneven(known, rows)
     # A small group cannot show it by itself, but shares the way in which outcomes are recorded. The groups
     # are strata, since their coverage may differ for reasons that have nothing to do with the prediction.

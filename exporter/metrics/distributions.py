@@ -17,7 +17,7 @@ from exporter.core.counts import (
     Measure,
 )
 from exporter.core.values import MISSING
-from exporter.metrics.metric_kinds import Metric, with_size_reasons, without_float_error
+from exporter.metrics.metric_kinds import Metric, without_float_error
 from exporter.metrics.results import MetricResult, Reason, add_reason
 from exporter.metrics.spec import ModelSpec, Requirement, Scope, Window
 
@@ -51,7 +51,7 @@ class DistributionMetric(Metric):
         if Requirement.BASELINE in self.needs:
             why = add_reason(why, table.baseline_rows < spec.min_group_size, Reason.NO_BASELINE)
         why = add_reason(why, ~np.isfinite(value), Reason.UNDEFINED)
-        why = with_size_reasons(why, rows, spec.min_group_size)
+        why = add_reason(why, rows < spec.min_group_size, Reason.SMALL_GROUP)
         return MetricResult(without_float_error(value), why, rows=rows)
 
 

@@ -79,9 +79,10 @@ class Rate:
     """A rate is each group's proportion p of hits among some of its rows."""
 
     value: Floats
-    size: Floats  # the effective sample size n, which is `rows` unless they are weighted
+    size: Floats  # the effective sample size n, which is `rows` unless they are weighted or people repeat
     rows: Floats  # logged rows in the denominator
     weight: Floats  # how many rows those stand for
+    design_effect: float | Floats = 1  # by which repeated people have made `size` smaller
 
     @property
     def variance(self) -> Floats:
@@ -128,13 +129,14 @@ def weighted_rate(hits: WeightSums, misses: WeightSums, rows: Floats) -> Rate:
 
 @dataclass(frozen=True)
 class Mean:
-    """A mean is each group's average of some quantity. `size`, `rows` and `weight` are as in a rate."""
+    """A mean is each group's average of some quantity. Its last four fields are as in a rate."""
 
     value: Floats
     variance: Floats  # of the mean, not of one row
     size: Floats
     rows: Floats
     weight: Floats
+    design_effect: float | Floats = 1
 
     def bounds(self, z: Z) -> Bounds:
         """Returns Student's interval: mean ± t √variance, where t has the tail of z and n − 1 degrees of freedom."""

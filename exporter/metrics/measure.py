@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from exporter.core.counts import (
     CONFLICT,
+    DUPLICATE,
     NO_PROBABILITY,
     NO_RATE,
     TOTAL,
@@ -26,6 +27,7 @@ from exporter.core.counts import (
     Cell,
     Counts,
     Floats,
+    Ints,
 )
 from exporter.core.values import RARE
 from exporter.metrics.attribute_counts import (
@@ -41,9 +43,10 @@ from exporter.metrics.confusion import ANY, ConfusionCounts
 from exporter.metrics.data_quality_guards import Guards
 from exporter.metrics.distributions import DistributionMetric, contingency_tables
 from exporter.metrics.intervals import Bounds
-from exporter.metrics.metric_kinds import GroupMetric, Metric
+from exporter.metrics.metric_kinds import Comparison, GroupMetric, Metric
 from exporter.metrics.results import MetricResult, Reason
 from exporter.metrics.spec import ModelSpec, Requirement, Scope, Window
+from exporter.metrics.worsening import Worsening
 
 _MAX_BATCH_MEMBERS = 64
 _MAX_PAIRS = 10_000  # of groups, in a batch of more than one member; past that, padding costs more than it saves
@@ -86,7 +89,7 @@ def measure(
     previous_by_scope = {table.scope: table for table in previous}
     tables = {
         table.scope: table
-        for batch in batches(attributes, over_windows(windows))
+        for batch in batches(attributes, windows)
         for table in _group_tables(batch, only, previous_by_scope)
     }
     return [tables[each.scope] for each in attributes] + _distribution_tables(counts, spec, windows)
@@ -104,12 +107,14 @@ def _group_tables(batch: Batch, only: Container[str], previous: Mapping[Scope, M
         table.scope in previous and previous[table.scope].matured_inputs == table.matured_inputs for table in tables
     )
     guards = Guards(batch)
+    shared_guards = Guards(batch.since_renaming) if batch.since_renaming else guards
     for metric in metrics:
         if metric.reads.matured and matured_unchanged:
             for table in tables:
                 table.results[metric.name] = previous[table.scope].results[metric.name]
         else:
-            result = metric.compute(batch, guards)
+            used = shared_guards if compares_groups(metric) else guards
+            result = metric.compute(used.view, used)
             for index, (table, member) in enumerate(zip(tables, batch.members, strict=True)):
                 table.results[metric.name] = BatchedResult.of(result, index, member)
     return tables
@@ -149,9 +154,14 @@ def metrics_of(attribute_counts: AttributeCounts) -> list[GroupMetric]:
     return [metric for metric in CATALOGUE.values() if isinstance(metric, GroupMetric) and applies(metric)]
 
 
+def compares_groups(metric: Metric) -> bool:
+    """Returns whether a metric sets one group against another, which takes time that they share."""
+    return isinstance(metric.of if isinstance(metric, Worsening) else metric, Comparison)
+
+
 def _is_wanted(metric: Metric, spec: ModelSpec, provides: frozenset[Requirement]) -> bool:
     """Returns whether the metric's needs are met and, if it is computed on request, whether it was requested."""
-    requested = spec.in_full or metric.name in spec.requested
+    requested = metric.name in spec.requested or (spec.in_full and not isinstance(metric, Worsening))
     return provides.issuperset(metric.needs) and (requested or not metric.on_request)
 
 
@@ -162,9 +172,26 @@ class Batch(CountsView):
     speaks for what all members share.
     """
 
-    def __init__(self, members: Sequence[AttributeCounts], summer: SpanSummer) -> None:
+    def __init__(self, members: Sequence[AttributeCounts], windows: Sequence[Window], summer: SpanSummer) -> None:
         super().__init__(members[0], summer)
         self.members = members
+        self._windows = windows
+
+    @cached_property
+    def since_renaming(self) -> Batch | None:
+        """The same batch without the rows from before its groups were renamed, or None if they were not."""
+        renamed_at = self.attribute_counts.timeline.shared_from
+        if renamed_at is None:
+            return None
+
+        def shortened(start: int, stop: int) -> tuple[int, int]:
+            return renamed_at if start < renamed_at < stop else start, stop
+
+        windows = [Window(name, shortened(*recent), shortened(*matured)) for name, recent, matured in self._windows]
+        return Batch(self.members, windows, over_windows(windows))
+
+    def stops(self, *, matured: bool) -> Ints:
+        return np.array([(window.matured if matured else window.recent)[1] for window in self._windows])
 
     def _summed(self, kind: AggregationKind, *, matured: bool) -> ConfusionCounts:
         arrays = [member.confusion(kind, self._summer, matured=matured).data for member in self.members]
@@ -176,16 +203,17 @@ class Batch(CountsView):
         Of the recent counts, that is only which groups have any rows, which the guards ask.
         """
         names = [metric.name for metric in metrics]
+        spans = [window.matured for window in self._windows]
         kinds = sorted({AggregationKind.OUTCOMES, *(metric.aggregation for metric in metrics)})
         for member, has_rows in zip(self.members, self.recent.rows(ANY) > 0, strict=True):
-            yield names, has_rows.tobytes(), member.matured_inputs(kinds, self._summer)
+            yield names, has_rows.tobytes(), spans, member.matured_inputs(kinds, self._summer)
 
     def by_group(self, of: Callable[[AttributeCounts], ArrayLike]) -> NDArray[Any]:
         return _stack_padded([np.asarray(of(member)) for member in self.members])[:, None]
 
     def by_class(self) -> Iterator[CountsView]:
         for name in {name for member in self.members for name in member.classes}:
-            yield Batch([member.of_class(name) for member in self.members], self._summer)
+            yield Batch([member.of_class(name) for member in self.members], self._windows, self._summer)
 
 
 def _stack_padded(arrays: list[NDArray[Any]]) -> NDArray[Any]:
@@ -197,8 +225,9 @@ def _stack_padded(arrays: list[NDArray[Any]]) -> NDArray[Any]:
     return stacked
 
 
-def batches(counts_by_attribute: Iterable[AttributeCounts], summer: SpanSummer) -> Iterator[Batch]:
+def batches(counts_by_attribute: Iterable[AttributeCounts], windows: Sequence[Window]) -> Iterator[Batch]:
     """Yields batches whose members have the same metrics, the same kind of reference, and about as many groups."""
+    summer = over_windows(windows)
     by_key: dict[Hashable, list[AttributeCounts]] = defaultdict(list)
     for member in sorted(counts_by_attribute, key=lambda member: -len(member.groups)):
         by_key[_batch_key(member)].append(member)
@@ -206,7 +235,7 @@ def batches(counts_by_attribute: Iterable[AttributeCounts], summer: SpanSummer) 
         while waiting:
             most_groups = len(waiting[0].groups)
             size = max(1, min(_MAX_BATCH_MEMBERS, _MAX_PAIRS // most_groups**2))
-            yield Batch(waiting[:size], summer)
+            yield Batch(waiting[:size], windows, summer)
             del waiting[:size]
 
 
@@ -215,7 +244,8 @@ def _batch_key(member: AttributeCounts) -> Hashable:
     attribute = member.attribute
     too_many_values = frozenset(each.kind for each in member.counts.too_many_values if each.attribute == attribute.name)
     direction = member.has_direction, member.spec.positive_is_favorable
-    return member.provides, attribute.reference is None, direction, too_many_values
+    over_time = member.repeats_by_window is None, member.timeline.shared_from
+    return member.provides, attribute.reference is None, direction, too_many_values, over_time
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -301,6 +331,7 @@ def non_answers(counts: Counts, spec: ModelSpec, window: Window) -> dict[Scope, 
 
 UNUSABLE_REASONS = {
     "invalid_time": "The time is NULL, or unreadable, so no window holds the row. These count in the whole table.",
+    "duplicate_id": "The row repeats the id of an earlier one, so its prediction has been counted already.",
     "missing_prediction": "The prediction, score or threshold is NULL or blank.",
     "unlisted_prediction": "The prediction is in neither list, or is not a number.",
     "invalid_sample_rate": "The sample rate is NULL, or not above 0 and at most 1.",
@@ -310,6 +341,7 @@ UNUSABLE_REASONS = {
     "unlisted_decision": "The decision is in neither list.",
 }
 _UNUSABLE_PREDICTIONS: dict[str | int, str] = {
+    DUPLICATE: "duplicate_id",
     UNKNOWN: "missing_prediction",
     UNLISTED: "unlisted_prediction",
     NO_RATE: "invalid_sample_rate",
@@ -318,6 +350,7 @@ _UNUSABLE_OUTCOMES: dict[str | int, str] = {UNLISTED: "unlisted_label", CONFLICT
 # A model that lacks the requirement cannot have such rows, so it does not report the reason at all.
 _UNUSABLE_REASON_NEEDS = {
     "invalid_sample_rate": Requirement.SAMPLE_RATE,
+    "duplicate_id": Requirement.ID,
     "invalid_score": Requirement.SCORE,
     "unlisted_label": Requirement.OUTCOMES,
     "conflicting_outcomes": Requirement.OUTCOMES,

@@ -43,6 +43,13 @@ class GroupMetric(Metric):
         """Returns the metric for every span and group of the view."""
         raise NotImplementedError
 
+    def _with_size_reasons(self, why: Reasons, rows: Floats, view: CountsView) -> Reasons:
+        """Returns `why`, with a reason added for each number that has no rows behind it, or too few people."""
+        people = (view.matured if self.reads.matured else view.recent).people(rows)
+        return add_reason(
+            add_reason(why, rows == 0, Reason.UNDEFINED), people < view.spec.min_group_size, Reason.SMALL_GROUP
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Count(GroupMetric):
@@ -71,7 +78,7 @@ class Statistic(GroupMetric):
             why = np.where(why == Reason.NOT_PRESENT, Reason.NONE, why).astype(np.int8)
             why = add_reason(why, ~self.applies(view) | (estimate.rows == 0), Reason.NOT_PRESENT)
         why = add_reason(why, ~np.isfinite(value), Reason.UNDEFINED)
-        why = with_size_reasons(why, estimate.rows, view.spec.min_group_size)
+        why = self._with_size_reasons(why, estimate.rows, view)
         groups = np.maximum(1, view.is_real_group.sum(axis=-1, keepdims=True))
 
         def bounds(simultaneous: bool) -> Bounds:
@@ -150,7 +157,7 @@ class Comparison(GroupMetric):
         why = guards.why_not_compared(self.reads, self.aggregation)
         why = add_reason(why, ~view.is_real_group, Reason.NOT_COMPARED)
         for part in parts:
-            why = with_size_reasons(why, part.rows, view.spec.min_group_size)
+            why = self._with_size_reasons(why, part.rows, view)
             why = add_reason(why, ~np.isfinite(part.own_value), Reason.UNDEFINED)
         return why
 
@@ -257,12 +264,6 @@ class _PairReducer:
         lowest = np.fmin.reduce(np.where(others, pairs, np.nan), axis=-1)
         lowest = np.where(others.any(axis=-1), lowest, 1)
         return np.where(self.candidates, np.minimum(lowest, 1), lowest)
-
-
-def with_size_reasons(why: Reasons, rows: Floats, min_group_size: int) -> Reasons:
-    """Returns `why`, with a reason added for each number that has no rows behind it, or too few."""
-    why = add_reason(why, rows == 0, Reason.UNDEFINED)
-    return add_reason(why, rows < min_group_size, Reason.SMALL_GROUP)
 
 
 def without_float_error(values: Floats) -> Floats:

@@ -33,6 +33,7 @@ class Reason(IntEnum):
     NO_PREDICTIONS = 12
     NO_BASELINE = 13
     STALE = 14
+    VANISHED = 15
 
     @property
     def label(self) -> str:
@@ -45,7 +46,7 @@ class Reason(IntEnum):
 
 
 EXPLANATIONS = {
-    Reason.SMALL_GROUP: "Fewer rows than min_group_size stand behind the number.",
+    Reason.SMALL_GROUP: "Fewer people than min_group_size stand behind the number.",
     Reason.UNDEFINED: "The number would divide by zero.",
     Reason.NO_REFERENCE: "The reference is absent or withheld, or there is no other group to compare with.",
     Reason.NOT_COMPARED: "(missing) and (rare) are counted, and never compared.",
@@ -56,8 +57,9 @@ EXPLANATIONS = {
     Reason.OUTCOMES_FOLLOW_PREDICTIONS: "Unfavorable predictions all have the same outcome.",
     Reason.TOO_MANY_GROUPS: "The column has more distinct values than its limit.",
     Reason.NO_PREDICTIONS: "The window holds no predictions.",
-    Reason.NO_BASELINE: "The baseline holds fewer rows than min_group_size.",
+    Reason.NO_BASELINE: "The baseline holds fewer rows than min_group_size, or has no number for the group.",
     Reason.STALE: "The source has not been read for five intervals.",
+    Reason.VANISHED: "The group no longer gets predictions, so it is not compared with those that do.",
 }
 
 

@@ -18,6 +18,8 @@ class Requirement(StrEnum):
     SCORE = "predictions.score"
     DECISION = "predictions.decision"
     VERSION = "predictions.version"
+    PERSON = "predictions.person"
+    ID = "predictions.id"
     SAMPLE_RATE = "predictions.sample_rate"
     CONTROL = "control"
     POPULATION = "population on the attribute"
@@ -50,6 +52,7 @@ class ModelSpec:
     complete_after: int = 0  # seconds until all of a bucket's rows have been loaded
     observed_always: bool = True  # false where only favorable predictions get an outcome
     representative: bool = False  # whether the known outcomes may stand in for the unknown ones
+    may_hide_repeats: bool = False  # whether the config neither names a `person` nor says that none repeats
     min_group_size: int = 30
     features: tuple[str, ...] = ()
     requested: frozenset[str] = frozenset()  # the metrics that a rule or `export` names
@@ -63,7 +66,7 @@ class ModelSpec:
 
     @property
     def fewest_to_name(self) -> int:
-        """The number of rows that must share a value before it is shown. A rarer one could identify someone."""
+        """The number of people who must share a value before it is shown. A rarer one could identify someone."""
         return 0 if self.in_full else self.min_group_size
 
     def has_direction(self, class_: str) -> bool:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from exporter.alarms.episodes import AlarmSubject
+from exporter.alarms.episodes import AlarmSubject, following_others, judged_subjects
 from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.health import Health
 from exporter.core.counts import Floats
@@ -26,6 +26,10 @@ PREFIX = "fairness_"
 
 ALARM_GAUGES = {
     "breach": "1 while a breach is confirmed, outages included; 0 when judged and not; otherwise absent.",
+    "breach_follows": "For each open breach, 1 if it is another view of an earlier one's disparity, and 0 if it leads.",
+    "accepted": "1 while a group is past its rule's limit, and within the limit that was accepted for it.",
+    "accepted_limit": "The limit of an accepted disparity, while it is in force.",
+    "accepted_until_timestamp_seconds": "When the acceptance of a disparity expires, or expired.",
     "suspected": "1 while the whole interval on the rule's window is past the limit.",
     "widening": "1 while the gap is growing.",
     "limit": "The configured limit of a rule.",
@@ -43,6 +47,8 @@ DATA_GAUGES = {
     "unusable_rows": "Rows left out of the longest window. A fault in an outcome counts once the outcome has matured.",
     "non_answer_rows": "Rows in the longest window whose value, such as n/a, was taken as (missing).",
     "window_start_timestamp_seconds": "The earliest prediction time in the window.",
+    "people_repeat": "1 while the counts show that the same people are scored repeatedly, and no person is named.",
+    "group_renamed": "1 while a group seems to be the new name of the group in the label was.",
     "bucket_seconds": "The length of a bucket.",
     "complete_after_seconds": "How long after its time a prediction may be loaded.",
     "last_prediction_timestamp_seconds": "The time of the latest prediction.",
@@ -124,7 +130,7 @@ def evaluation_samples(evaluation: Evaluation, extra: Mapping[str, str] | None =
     _add_metrics(samples, evaluation, common)
     _add_verdicts(samples, evaluation, common)
     _add_trends(samples, evaluation, common)
-    for gauges in (_rule_gauges, _version_gauges, _data_gauges):
+    for gauges in (_rule_gauges, _breach_gauges, _acceptance_gauges, _version_gauges, _data_gauges):
         _add_gauges(samples, gauges(evaluation), common)
     return samples
 
@@ -237,6 +243,29 @@ def _rule_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
                 yield Gauge("rule_judged", labels, 0.0)
 
 
+def _breach_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
+    followers = following_others(evaluation.breaches, evaluation.rules)
+    for episode in evaluation.breaches:
+        yield Gauge("breach_follows", episode.subject.labels, float(episode.subject in followers))
+
+
+def _acceptance_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
+    """Yields each acceptance's date and limits, and the groups whose disparity it covers at present."""
+    dates = {}  # rules on different attributes may share an acceptance
+    for rule, acceptance in evaluation.accepted:
+        scope = Scope(acceptance.attribute, acceptance.segment or "", rule.class_)
+        dates[AlarmSubject(rule.metric, rule.window, scope, acceptance.group)] = acceptance.until
+    for subject, until in dates.items():
+        yield Gauge("accepted_until_timestamp_seconds", subject.labels, until)
+    for verdict in evaluation.verdicts:
+        rule, table = verdict.rule, verdict.table
+        for index, subject in judged_subjects(verdict) if rule.accepted else ():
+            if rule.acceptance_of(table.scope, subject.group):
+                yield Gauge("accepted", subject.labels, float(verdict.accepted[index]))
+                for side, limit in rule.for_group(table.scope, subject.group).limits.items():
+                    yield Gauge("accepted_limit", subject.labels | {"side": side}, limit)
+
+
 def _version_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
     for result in evaluation.versions:
         labels = result.scope.labels | {"group": result.group, "version": result.version}
@@ -256,6 +285,11 @@ def _data_gauges(evaluation: Evaluation) -> Iterable[Gauge]:
     for scope, by_value in evaluation.non_answers.items():
         for value, rows in by_value.items():
             yield Gauge("non_answer_rows", scope.labels | {"value": value}, rows)
+    if evaluation.panels:
+        yield Gauge("people_repeat", {}, 1.0)
+    for scope, names in evaluation.renamed.items():
+        for old, new in names.items():
+            yield Gauge("group_renamed", scope.labels | {"group": new, "was": old}, 1.0)
     for window in evaluation.windows:
         yield Gauge("window_start_timestamp_seconds", {"window": window.name}, window.recent[0] * evaluation.width)
     if evaluation.width:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from exporter.core.counts import Bools, Counts, Floats, Ints, rows_by_bucket
 from exporter.core.durations import MINUTE
 from exporter.source.dialects.base import TableVersion
-from exporter.source.query.selection import Sample
+from exporter.source.query.selection import RowSample
 
 NEVER = 0.0  # the time of something that has not happened yet
 
@@ -43,7 +43,7 @@ class CountCache:
     has_outcomes: Bools = field(default_factory=lambda: np.zeros(0, dtype=bool))
     digests: Floats = field(default_factory=lambda: np.zeros(0))  # of its part of the sample, just before the recount
     late_outcomes: Floats = field(default_factory=lambda: np.zeros(0))  # that `inserted_at` has pointed at since
-    sample: Sample | None = None  # None for a source that is recounted whole at every refresh
+    sample: RowSample | None = None  # None for a source that is recounted whole at every refresh
     newest: float | None = None  # the latest prediction
     refreshed: float = NEVER
     probed: float = NEVER

@@ -36,7 +36,7 @@ def changed_rows(old: CountCache, new: CountCache, measures: tuple[Measure, ...]
     by_aggregation: dict[object, Floats] = {}
     for key in before.keys() | after.keys():
         if (aggregation := key[0]) not in withheld:
-            sides = _Comparison(new.first, compared, with_outcomes, measures).gained_and_lost(
+            sides = _ComparedBuckets(new.first, compared, with_outcomes, measures).gained_and_lost(
                 before.get(key), after.get(key)
             )
             by_aggregation[aggregation] = by_aggregation.get(aggregation, 0) + sides
@@ -46,8 +46,8 @@ def changed_rows(old: CountCache, new: CountCache, measures: tuple[Measure, ...]
 
 
 @dataclass(frozen=True)
-class _Comparison:
-    """A comparison says which buckets to compare, and in which of them outcomes count. Its arrays start at `first`."""
+class _ComparedBuckets:
+    """These are the buckets to compare, and those of them in which outcomes count. The arrays start at `first`."""
 
     first: int
     compared: Bools

@@ -22,8 +22,8 @@ from exporter.config.model import aggregations_of
 from exporter.core.counts import ABSENT_NEGATIVE, TOTAL, Bools, CountsByAggregation, Floats
 from exporter.core.durations import DAY, HOUR, MINUTE
 from exporter.refresh.cache import CountCache, RefreshTiming, TableStates, runs
-from exporter.source.query.selection import Sample
-from exporter.source.reader import MAX_SAMPLED_PERIODS, Progress, Reader
+from exporter.source.query.selection import RowSample
+from exporter.source.reader import MAX_SAMPLED_PERIODS, Duplicates, Progress, Reader
 
 # A change to a day's worth of rows, however they are spread, is expected to touch this many rows of the sample.
 _SAMPLED_PER_DAY = 240
@@ -127,7 +127,7 @@ class Prober:
         """Returns a number that stands for each wanted bucket's part of the sample, and 0 for the others."""
         return _digests(cache, self._sampled_counts(cache, wanted))
 
-    def new_sample(self, cache: CountCache, rows: int, models: int) -> tuple[Sample, Floats]:
+    def new_sample(self, cache: CountCache, rows: int, models: int) -> tuple[RowSample, Floats]:
         """Returns a sample of a source with so many rows that is large enough to show a change, and its digests.
 
         `models` is the number of models whose rows are counted together, each of which needs its share.
@@ -143,17 +143,17 @@ class Prober:
                 counted = self._sampled_counts(cache, cache.settled, sample)
         return sample, _digests(cache, counted)
 
-    def _sample_of(self, cache: CountCache, rows: int, share: float) -> Sample:
+    def _sample_of(self, cache: CountCache, rows: int, share: float) -> RowSample:
         """Returns a sample of about this share of the rows, in slices of time if those hold their due part of them."""
         reader, width = self._reader, self._timing.width
         # Periods are long enough for one statement to cover them all, and each slice lies within one bucket.
         buckets = min(ceil(len(cache.rows) / MAX_SAMPLED_PERIODS), _MAX_PERIOD // width, int(1 / share))
         period = width * max(1, buckets)
-        sample, sampled = Sample(width, width), rows
+        sample, sampled = RowSample(width, width), rows
         if reader.schema.time and not reader.schema.time.dates:
             seconds = ceil(share * period)
             # Times may be rounded to the minute.
-            for sliced in dict.fromkeys(Sample(period, min(width, max(n, seconds))) for n in (1, MINUTE)):
+            for sliced in dict.fromkeys(RowSample(period, min(width, max(n, seconds))) for n in (1, MINUTE)):
                 start, stop = self._seconds(cache, max(0, len(cache.rows) - MAX_SAMPLED_PERIODS * period // width))
                 found = reader.count_rows(start, stop, sliced)
                 covered = rows if start == cache.first * width else reader.count_rows(start, stop)
@@ -164,7 +164,7 @@ class Prober:
         return sample._replace(modulus=_prime_from(excess)) if excess > 3 and reader.schema.id_as_integer else sample
 
     def _sampled_counts(
-        self, cache: CountCache, wanted: Bools, sample: Sample | None = None
+        self, cache: CountCache, wanted: Bools, sample: RowSample | None = None
     ) -> list[CountsByAggregation]:
         """Counts the sample in the wanted buckets, with the outcomes of those in which they are kept current."""
         reader, sample = self._reader, sample or cache.sample
@@ -176,6 +176,7 @@ class Prober:
                 *self._seconds(cache, low, high),
                 self._timing.width,
                 sample=sample,
+                duplicates=Duplicates.NONE,
                 with_outcomes=with_outcomes,
                 progress=self._progress,
             ).by_aggregation

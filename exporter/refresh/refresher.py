@@ -26,7 +26,7 @@ from exporter.refresh.cache import (
 from exporter.refresh.changes import LargeChange, changed_rows
 from exporter.refresh.probes import Prober, inserts_and_deletes, much_written, nothing_written, writes_are_explained
 from exporter.source.query.validation import aggregations_over_limit, verify_values_and_rates
-from exporter.source.reader import Progress, Reader
+from exporter.source.reader import Duplicates, Progress, Reader
 
 # A source is small, and is recounted whole at every refresh, if it has few rows or is quick to count.
 _FEW_ROWS = 20_000
@@ -265,8 +265,15 @@ class RefreshPass:
         old = self.cache
         withheld = old.counts.too_many_values
         wanted = [aggregation for aggregation in aggregations_of(self._reader.model) if aggregation not in withheld]
+        # An open bucket is counted at every refresh, so it is compared with earlier ones only once it has settled.
+        duplicates = Duplicates.AMONG_ALL if old.settled[low:high].any() else Duplicates.WITHIN_RANGE
         fresh = self._reader.count(
-            wanted, *self._seconds(low, high), self.timing.width, with_outcomes=with_outcomes, progress=self._progress
+            wanted,
+            *self._seconds(low, high),
+            self.timing.width,
+            with_outcomes=with_outcomes,
+            duplicates=duplicates,
+            progress=self._progress,
         )
         counts = old.counts.replacing(old.first + low, old.first + high, fresh.by_aggregation)
         previous_newest = min(old.newest, self.now) if old.newest else None

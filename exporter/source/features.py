@@ -5,13 +5,22 @@ These counts need no outcomes, and no buckets but the windows' own edges. In the
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
-from exporter.config.model import ModelConfig
-from exporter.core.counts import Aggregation, AggregationKind, CountResult, Counts, CountsByAggregation, FeatureCounts
+from exporter.config.model import ModelConfig, aggregations_of
+from exporter.core.counts import (
+    DUPLICATE,
+    Aggregation,
+    AggregationKind,
+    CountResult,
+    Counts,
+    CountsByAggregation,
+    FeatureCounts,
+)
 from exporter.core.durations import HOUR
 from exporter.core.values import normalise
 from exporter.source.query.selection import Selection, WithClause, segment_number
-from exporter.source.reader import Progress, Reader
+from exporter.source.reader import Duplicates, Progress, Reader
 from exporter.source.schema.expressions import (
     Dimension,
     binned_dimension,
@@ -48,20 +57,24 @@ def count_features(
     attributes = [name for name in model.groupings if name not in withheld]
     edges = [*sorted(set(starts.values())), stop]  # bucket i starts at edge i
 
+    duplicates = Duplicates.AMONG_ALL if counts.has_duplicates else Duplicates.NONE
+    count = partial(reader.count, duplicates=duplicates, progress=progress)
     in_windows: list[CountResult] = []
     in_baseline: list[CountResult] = []
     for name in model.features:
         feature = _feature_dimension(reader, name, edges[0], stop)
         aggregations = _feature_aggregations(attributes, name)
-        in_windows.append(reader.count(aggregations, edges[0], stop, edges[1:-1], feature=feature, progress=progress))
+        in_windows.append(count(aggregations, edges[0], stop, edges[1:-1], feature=feature))
         if baseline:
             alone = _feature_aggregations([], name)
-            in_baseline.append(
-                reader.count(alone, baseline.since, baseline.until, (), feature=feature, progress=progress)
-            )
+            in_baseline.append(count(alone, baseline.since, baseline.until, (), feature=feature))
     if baseline and attributes:
         groups = _feature_aggregations(attributes, feature="")
-        in_baseline.append(reader.count(groups, baseline.since, baseline.until, (), progress=progress))
+        in_baseline.append(count(groups, baseline.since, baseline.until, ()))
+    if baseline and model.measures_worsening:
+        every = [each for each in aggregations_of(model) if each not in counts.too_many_values]
+        matured_until = min(baseline.until, max(baseline.since, stop - model.matures_after))
+        in_baseline.append(reader.count(every, baseline.since, baseline.until, [matured_until], progress=progress))
 
     spans = {window: (edges.index(start), len(edges) - 1) for window, start in starts.items()}
     too_many_values = frozenset[Aggregation]().union(*(part.too_many_values for part in in_windows + in_baseline))
@@ -129,7 +142,7 @@ def _deciles(selection: Selection, column: Column, segment: str) -> dict[int, li
     }
 
 
-def above_median_dimension(reader: Reader, start: int, stop: int) -> Dimension | None:
+def above_median_dimension(reader: Reader, counts: Counts, start: int, stop: int) -> Dimension | None:
     """Returns a dimension that is "1" for a score above its segment's median, "0" for any other, and "" for none.
 
     The medians are those of the range, and are worked out in the database. Returns None if there are no scores.
@@ -142,7 +155,8 @@ def above_median_dimension(reader: Reader, start: int, stop: int) -> Dimension |
     score = dialect.number(schema.score.sql, schema.score.type)
     segment, _ = segment_number(selection)
     steps = WithClause()
-    rows = steps.statement(selection.select_predictions(steps, {"x": score, "g": segment}, outcomes=False))
+    rows = selection.without_duplicates(counts).select_predictions(steps, {"x": score, "g": segment}, outcomes=False)
+    rows = steps.statement(f"SELECT * FROM {steps.add(rows)} r WHERE COALESCE(p, 0) <> {DUPLICATE}")
     medians = reader.database.rows(_lower_medians(schema, rows), schema.score.key)
     if not medians:
         return None

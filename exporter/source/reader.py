@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from exporter.source.connection import Database, Row, Session
 from exporter.source.dialects.base import ColumnType
 from exporter.source.query.collecting import Collector
 from exporter.source.query.counting import CountingStatement
-from exporter.source.query.selection import IdRange, OutcomeRepeats, Sample, Selection
+from exporter.source.query.selection import REDELIVERY, IdRange, OutcomeRepeats, RowSample, Selection
 from exporter.source.query.validation import aggregations_over_limit
 from exporter.source.schema.expressions import UNSEEN, Dimension
+from exporter.source.schema.inspection import ids_may_repeat
 from exporter.source.schema.source_schema import SourceSchema
 from exporter.source.schema.times import TimeColumn, edges_reached
 
@@ -32,6 +34,14 @@ _MAX_TIMEOUTS = 4  # how many slices in a row may time out
 _MAX_RETRIES = 3  # how often one statement is run again after learning new spellings
 
 
+class Duplicates(Enum):
+    """This says where a count looks for an earlier row with a prediction's id."""
+
+    NONE = auto()  # nowhere
+    WITHIN_RANGE = auto()  # only among the counted rows, which is much cheaper for a short range
+    AMONG_ALL = auto()
+
+
 class Reader:
     """A reader counts the predictions of one model. Between counts it remembers their schema and the source's speed."""
 
@@ -41,6 +51,7 @@ class Reader:
         self.name = name
         self.model = model
         self._schema: SourceSchema | None = None
+        self._ids_may_repeat: bool | None = None
         self._query_runner = QueryRunner()
         self._last_statement: CountingStatement | None = None
         self._slice_length: float | None = None if start_small else float("inf")  # in seconds of predictions
@@ -54,7 +65,7 @@ class Reader:
 
     def forget_schema(self) -> None:
         """Drops the source schema, so that the columns are looked at afresh next time."""
-        self._schema = None
+        self._schema = self._ids_may_repeat = None
 
     @property
     def width(self) -> int:
@@ -75,8 +86,9 @@ class Reader:
         cut: int | Sequence[int],
         *,
         splits: Sequence[int] = (),
-        sample: Sample | None = None,
+        sample: RowSample | None = None,
         with_outcomes: bool = True,
+        duplicates: Duplicates = Duplicates.AMONG_ALL,
         feature: Dimension | None = None,
         progress: Progress | None = None,
     ) -> CountResult:
@@ -104,6 +116,7 @@ class Reader:
             statement = self._statement(remaining, feature)
             finds_newest = collector.newest is None
             selection = Selection(self.schema, column, begin, end, sample, with_outcomes, finds_newest)
+            selection = replace(selection, duplicates_since=self._duplicates_since(begin, duplicates))
             began = time.monotonic()
             try:
                 fetched = self._count_slice(collector, statement, selection, cut, splits)
@@ -128,7 +141,15 @@ class Reader:
                 break
         return collector.result()
 
-    def _longest_slice(self, cut: int | Sequence[int], sample: Sample | None) -> float:
+    def _duplicates_since(self, start: int, duplicates: Duplicates) -> int | None:
+        """Returns the time from which to look for an earlier row with the same id, or None if there is no need to."""
+        if duplicates is Duplicates.NONE:
+            return None
+        if self._ids_may_repeat is None:
+            self._ids_may_repeat = ids_may_repeat(self.schema)
+        return start - REDELIVERY * (duplicates is Duplicates.AMONG_ALL) if self._ids_may_repeat else None
+
+    def _longest_slice(self, cut: int | Sequence[int], sample: RowSample | None) -> float:
         """Returns the seconds that one statement may cover, where its text grows with them."""
         limits = [float("inf")]
         if isinstance(cut, int) and not self.database.dialect.has_epoch:
@@ -204,7 +225,7 @@ class Reader:
         ids = schema.outcomes.select(schema.outcome_id.sql, schema.inserted_at.within(*inserted))
         return self.rows_by_bucket(start, stop, f"{schema.id.sql} IN ({ids})")
 
-    def count_rows(self, start: int, stop: int, sample: Sample | None = None) -> int:
+    def count_rows(self, start: int, stop: int, sample: RowSample | None = None) -> int:
         """Returns how many predictions there are, which is several times cheaper than to ask by bucket."""
         column = self.schema.time
         if column is None:
@@ -305,6 +326,7 @@ class QueryRunner:
             selection = with_size_and_ids(session, selection)
         if selection.size == 0:
             return []
+        selection = _plain_unless_ids_repeat(session, selection)
         # A plain join counts a prediction once for each of its outcome rows, which only a known size can show.
         can_join_plainly = selection.size and schema.dialect.joins_without_index
         cheapest = OutcomeRepeats.NONE if can_join_plainly else OutcomeRepeats.AGREEING
@@ -333,6 +355,14 @@ class QueryRunner:
                 self._repeats = OutcomeRepeats.CORRECTED
             else:
                 return rows
+
+
+def _plain_unless_ids_repeat(session: Session, selection: Selection) -> Selection:
+    """Returns a selection that looks for duplicates only if there are any, since to tell them apart costs more."""
+    since = selection.duplicates_since
+    if since is None or session.rows(selection.select_repeated_ids(since))[0][0]:
+        return selection
+    return replace(selection, duplicates_since=None)
 
 
 def _learn_spellings(session: Session, selection: Selection, unresolved: set[tuple[str, int]]) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 from sqlalchemy import Connection, Insert, Update, delete, insert, or_, select, update
 
 from exporter.alarms.episodes import Alarms, AlarmSubject, Episode, FeedbackSignal
-from exporter.alarms.rules import Rule, Side
+from exporter.alarms.rules import Acceptance, Rule, Side
 from exporter.metrics.spec import Scope
 from exporter.state import tables
 from exporter.state.database import StateDatabase
@@ -199,6 +199,7 @@ def _stored_rule(rule: Rule) -> Json:
         "class_": rule.class_,
         "confirm": rule.confirm,
         "definitions": list(rule.definitions),
+        "accepted": [_stored_acceptance(acceptance) for acceptance in rule.accepted],
     }
 
 
@@ -212,6 +213,33 @@ def _read_rule(stored: Json) -> Rule:
         class_=_text(stored["class_"]),
         confirm=_flag(stored["confirm"]),
         definitions=tuple(map(_text, stored.get("definitions", ()))),
+        accepted=tuple(map(_read_acceptance, stored.get("accepted", ()))),
+    )
+
+
+def _stored_acceptance(acceptance: Acceptance) -> Json:
+    return {
+        "attribute": acceptance.attribute,
+        "group": acceptance.group,
+        "segment": acceptance.segment,
+        "min": acceptance.min,
+        "max": acceptance.max,
+        "reason": acceptance.reason,
+        "by": acceptance.by,
+        "until": acceptance.until,
+    }
+
+
+def _read_acceptance(stored: Json) -> Acceptance:
+    return Acceptance(
+        attribute=_text(stored["attribute"]),
+        group=_text(stored["group"]),
+        segment=None if stored["segment"] is None else _text(stored["segment"]),
+        min=_optional_number(stored["min"]),
+        max=_optional_number(stored["max"]),
+        reason=_text(stored["reason"]),
+        by=_text(stored["by"]),
+        until=int(_number(stored["until"])),
     )
 
 

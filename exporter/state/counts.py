@@ -14,7 +14,7 @@ from sqlalchemy import delete, insert, select
 
 from exporter.core.counts import Aggregation, AggregationKind, BucketCounts, Cell, Counts
 from exporter.refresh.cache import CountCache
-from exporter.source.query.selection import Sample
+from exporter.source.query.selection import RowSample
 from exporter.state import tables
 from exporter.state.database import StateDatabase
 
@@ -133,7 +133,7 @@ def decode(data: bytes) -> CountCache:
         has_outcomes=arrays.get("has_outcomes", nothing.astype(bool)),
         digests=arrays.get("digests", nothing),
         late_outcomes=arrays.get("late_outcomes", nothing),
-        sample=Sample(*stored["sample"]) if stored.get("sample") else None,
+        sample=RowSample(*stored["sample"]) if stored.get("sample") else None,
         newest=stored["newest"],
         refreshed=stored["refreshed"],
         probed=stored["probed"],

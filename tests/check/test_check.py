@@ -71,9 +71,8 @@ def test_unreadable_text_past_the_first_rows_is_found(sqlite, check):
         (1, text, "a", 1, 1) for text in ("01/03/2026", "n/a", f"{ago(1).date()} noon!!", 1_700_000_000, "2020-00-00")
     ]
     sqlite.create("predictions", COLUMNS, rows(10_000) + late)
-    said = check(sqlite, status=2)
+    said = check(sqlite)
     assert "or not a plausible one, in 5 rows" in said
-    assert 'noon!!" is not an ISO 8601 time' in said
     assert f"The predictions run from {late[2][1][:10]} to" in said
 
 

@@ -32,7 +32,7 @@ def rules(changes):
         (APPROVED_ONLY, [ACCURACY], "0.metric: accuracy_gap needs outcomes of unfavorable predictions"),
         (APPROVED_ONLY | {"favorable": "negative"}, [{"metric": "precision", "min": 0.5}], "0.metric: precision needs"),
         ({}, [ACCURACY | {"max": 10}], "0.max: .*write shares as 0.1, not 10"),
-        ({}, [{"metric": "accuracy"}], "0: a rule needs min, max or both"),
+        ({}, [{"metric": "accuracy"}], "0: a rule needs min, max or max_worsening"),
         ({}, [IMPACT | {"max": 0.7}], "0.max: must be above min"),
         ({}, [IMPACT | {"window": "2d"}], "0.window: 2d is not among the windows"),
         ({}, [IMPACT | {"attributes": "gg"}], '0.attributes: .*did you mean "g"'),

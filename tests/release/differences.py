@@ -22,6 +22,7 @@ _NO_DIRECTION = "A class without a direction has no metric that calls it favorab
 _DIRECTED_METRICS = "favorable_rate", "unfavorable_rate_ratio*", "treatment_equality_gap*"
 
 INTENDED_DIFFERENCES = [
+    Difference("fairness_recount_every_seconds", {}, "The default is 12 hours for every log."),
     Difference("*[._]equalized_odds_gap*", {}, _DISTANCE),
     *(Difference(f"*[._]{metric}", {"model": "routing"}, _NO_DIRECTION) for metric in _DIRECTED_METRICS),
     Difference("groups.references", {"model": "routing"}, _NO_DIRECTION),

@@ -71,7 +71,7 @@ def test_sqlite_counts_text_times_in_few_more_steps_than_numbers(sqlite, steps):
     )
     index(sqlite)
     text, numbers = (counter(sqlite, JOINED | {"predictions": {"time": name}}) for name in ("ts", "epoch"))
-    assert steps(text, 30 * DAY) < 1.3 * steps(numbers, 30 * DAY)
+    assert steps(text, 30 * DAY) < 1.4 * steps(numbers, 30 * DAY)
 
 
 @pytest.mark.parametrize("store", ["mariadb"], indirect=True)

@@ -62,7 +62,11 @@ def test_spellings_that_first_appear_late_are_learned(store, monkeypatch):
     fill(store, [("a", value) for value in values for _ in range(10 if "é" in value else 1)], pred="text")
     result = store.audit({"outcomes": None, "predictions": {"id": None, "positive": "Accepté", "negative": "refusé"}})
     assert result["groups"][0]["predictions"] == 23
-    assert result["models"][0]["unusable_rows"] == {"missing_prediction": 1, "unlisted_prediction": 2}
+    assert result["models"][0]["unusable_rows"] == {
+        "invalid_time": 0,
+        "missing_prediction": 1,
+        "unlisted_prediction": 2,
+    }
 
 
 def test_a_four_byte_score_meets_its_own_threshold(store):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from exporter.alarms.episodes import Alarms, AlarmSubject, Episode, FeedbackSignal
-from exporter.alarms.rules import Rule
+from exporter.alarms.rules import Acceptance, Rule
 from exporter.config.model import ModelConfig, fingerprint
 from exporter.core.counts import Aggregation, AggregationKind, BucketCounts, Cell, Counts
 from exporter.metrics.spec import Scope
@@ -28,6 +28,7 @@ RULE = Rule(
     max=0.2,
     class_="fast",
     confirm=False,
+    accepted=(Acceptance(attribute="sex", group="f", segment="acme", min=0.05, max=0.3, reason="r", by="b", until=9),),
 )
 EPISODE = Episode(
     subject=SUBJECT,
@@ -48,6 +49,7 @@ EPISODE = Episode(
 ALARMS = Alarms(
     open=(EPISODE,),
     ended=(EPISODE,),
+    doubted=frozenset({SUBJECT}),
     scanned=8,
     rules=(RULE,),
     cleared=((SUBJECT, 9),),
@@ -62,7 +64,7 @@ def test_the_examples_set_every_field_so_that_a_new_one_cannot_go_unstored(examp
 
 
 def test_every_field_is_read_back():
-    assert alarms.decode_alarms(alarms.encode_alarms(ALARMS)) == replace(ALARMS, ended=())
+    assert alarms.decode_alarms(alarms.encode_alarms(ALARMS)) == replace(ALARMS, ended=(), doubted=frozenset())
     assert alarms.decode_episode(alarms.encode_episode(EPISODE)) == EPISODE
 
 
@@ -82,11 +84,14 @@ def test_statuses_and_triggers_keep_their_stored_names():
     assert {job["trigger"] for job in jobs} <= {trigger.value for trigger in Trigger}
 
 
-def test_counts_are_written_as_the_first_release_wrote_them():
+def test_the_counts_of_the_first_release_are_written_back_whole():
+    """Only what served to move outcomes between cells is dropped."""
     for row in stored_rows("fairness_counts"):
         old, new = (np.load(io.BytesIO(data)) for data in (row["ledger"], counts.encode(counts.decode(row["ledger"]))))
-        assert json.loads(new["header"].tobytes()) == json.loads(old["header"].tobytes())
-        for name in set(old) - {"header"}:
+        old_header, new_header = (json.loads(each["header"].tobytes()) for each in (old, new))
+        del old_header["ledger"]["watermark"], old_header["ledger"]["rewritten"]
+        assert new_header == old_header | {"ledger": old_header["ledger"] | {"sample": None}, "without_time": {}}
+        for name in set(old) - {"header", "moved", "ahead"}:
             np.testing.assert_array_equal(new[name], old[name], strict=True)
 
 

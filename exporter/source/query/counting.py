@@ -18,7 +18,9 @@ from typing import Any, NamedTuple
 from exporter.config.model import measures_of
 from exporter.core.counts import (
     CONFLICT,
+    DUPLICATE,
     NO_PROBABILITY,
+    TOTAL,
     UNKNOWN,
     Aggregation,
     AggregationKind,
@@ -29,7 +31,7 @@ from exporter.core.counts import (
 from exporter.core.values import intersect
 from exporter.source.connection import Row
 from exporter.source.dialects.base import Dialect
-from exporter.source.query.selection import Selection, WithClause, aliased
+from exporter.source.query.selection import Selection, WithClause, aliased, masked_copies
 from exporter.source.query.validation import too_many_segments
 from exporter.source.schema.expressions import UNSEEN, Dimension, summable
 from exporter.source.schema.source_schema import SourceSchema
@@ -108,19 +110,9 @@ class CountingStatement:
         return steps.statement(_capped_select(schema.dialect, steps, cells, self._capped, fetched))
 
     def _sum_into_sets(self, steps: WithClause, finest: str, newest: str, measures: list[str]) -> str:
-        """Adds the steps that sum the finest cells into each grouping set, and returns the name of the last.
-
-        Each cell is copied once for each set, with NULL in the columns that the set lacks, and the copies are grouped.
-        """
-        sets, columns = self.grouping.sets, self.grouping.columns
-        each_set = " UNION ALL ".join(f"SELECT {index} AS i" for index in range(len(sets)))
-        masked = {}
-        for name in columns:
-            indexes = ", ".join(str(index) for index, grouping_set in enumerate(sets) if name in grouping_set)
-            masked[name] = f"CASE WHEN i IN ({indexes}) THEN {name} END"
-        kept = ", ".join(["i AS s", "b", "t", *measures])
-        copies = steps.add(f"SELECT {kept}, {aliased(masked)} FROM {finest} c CROSS JOIN ({each_set}) each_set")
-
+        """Adds the steps that sum the finest cells into each grouping set, and returns the name of the last."""
+        columns = self.grouping.columns
+        copies = steps.add(masked_copies(finest, ["b", "t", *measures], columns, self.grouping.sets))
         grouped = ", ".join(columns)
         totals = aliased({name: f"SUM({name})" for name in measures})
         summed = f"SELECT s, b, {grouped}, {newest}, {totals} FROM {copies} c GROUP BY s, b, {grouped}"
@@ -232,6 +224,8 @@ class GroupingSets:
         cells = []
         for columns in self._aggregations_by_set[set_index]:
             aggregation = columns.aggregation
+            if prediction == DUPLICATE and aggregation != TOTAL:
+                continue
             group = intersect([named[name] for name in columns.attributes])
             if aggregation.kind is AggregationKind.NON_ANSWERS:
                 non_answer = schema.attributes[aggregation.attribute].non_answer_of(stored[columns.attributes[0]])

@@ -8,17 +8,18 @@ The statements use these short names for their columns:
     v      the outcome of a regression
     w      the weight, 1 ÷ the sample rate
     k      the id on which predictions and outcomes are joined
+    e      a prediction's id, in the form in which duplicates are found
     i      an outcome's `inserted_at`
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from exporter.config.model import ModelConfig
-from exporter.core.counts import CONFLICT, NO_RATE, UNKNOWN
+from exporter.core.counts import CONFLICT, DUPLICATE, NO_RATE, UNKNOWN, Counts
 from exporter.core.durations import HOUR, MINUTE
 from exporter.source.connection import Database
 from exporter.source.dialects.base import Dialect
@@ -27,10 +28,25 @@ from exporter.source.schema.source_schema import SourceSchema
 from exporter.source.schema.tables import Table, enclosed
 from exporter.source.schema.times import TimeColumn
 
+REDELIVERY = 36 * HOUR  # a row that comes within this time of the last one with its id is the same prediction again
+
 
 def aliased(columns: dict[str, str]) -> str:
     """Returns a select list in which each expression is named by its key."""
     return ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+
+
+def masked_copies(step: str, kept: Sequence[str], masked: Sequence[str], sets: Sequence[Collection[str]]) -> str:
+    """Returns a SELECT that copies each row of a step once for each grouping set, whose index is `s`.
+
+    A copy has NULL in those of the `masked` columns that its set lacks.
+    """
+    each_set = " UNION ALL ".join(f"SELECT {index} AS i" for index in range(len(sets)))
+    columns = {}
+    for name in masked:
+        indexes = ", ".join(str(index) for index, names in enumerate(sets) if name in names)
+        columns[name] = f"CASE WHEN i IN ({indexes}) THEN {name} END"
+    return f"SELECT i AS s, {', '.join(kept)}, {aliased(columns)} FROM {step} c CROSS JOIN ({each_set}) each_set"
 
 
 class WithClause:
@@ -62,7 +78,7 @@ class WithClause:
         return f"WITH {', '.join(self._steps)} {select}"
 
 
-class Sample(NamedTuple):
+class RowSample(NamedTuple):
     """A sample is a small part of the predictions, which is the same part whenever it is read.
 
     It holds the first `seconds` of every `period`, which an index on the time finds quickly. Where times are bunched,
@@ -117,9 +133,10 @@ class Selection:
     time: TimeColumn
     start: int
     stop: int
-    sample: Sample | None = None  # selects only its rows
+    sample: RowSample | None = None  # selects only its rows
     with_outcomes: bool = True  # without them, every outcome is counted as UNKNOWN
     finds_newest: bool = False  # whether a count is to find the time of the latest prediction
+    duplicates_since: int | None = None  # if set, a row is a DUPLICATE when an earlier one from then on has its id
     ids: IdRange | None = None
     size: int | None = None  # how many predictions there are, where that holds for the whole session
     repeats: OutcomeRepeats = OutcomeRepeats.CORRECTED
@@ -127,6 +144,17 @@ class Selection:
     @property
     def sortable_time(self) -> str:
         return self.time.sortable(self.start, self.stop)
+
+    def without_duplicates(self, counts: Counts) -> Self:
+        """Returns a selection that tells duplicates apart, if the counts of its rows hold any."""
+        return replace(self, duplicates_since=self.start - REDELIVERY) if counts.has_duplicates else self
+
+    def select_repeated_ids(self, since: int) -> str:
+        """Returns a SELECT of how many ids repeat among the predictions from `since` up to `stop`."""
+        schema = self.schema
+        assert schema.id is not None
+        ids = replace(self, start=since).select_from(schema.predictions, f"{schema.exact_id(schema.id)} AS e")
+        return f"SELECT COUNT(e) - COUNT(DISTINCT e) FROM ({ids}) r"
 
     def select_from(self, table: Table, columns: str, *also: str) -> str:
         """Returns a SELECT from the predictions' or the outcomes' table, of the rows involved that meet `also`."""
@@ -158,8 +186,25 @@ class Selection:
         elif outcomes and schema.label:
             inner |= self._outcome_columns()
             outer |= {name: f"p.{name}" for name in self._outcome_columns()}
-        predictions = steps.add(self.select_from(schema.predictions, aliased(inner)))
-        return f"SELECT {aliased(outer)} FROM {predictions} p{join}"
+        return f"SELECT {aliased(outer)} FROM {self._predictions(steps, inner)} p{join}"
+
+    def _predictions(self, steps: WithClause, columns: dict[str, str]) -> str:
+        """Adds the steps that read these columns of the predictions, and returns the name of the last.
+
+        Whether a row is a duplicate depends only on the rows shortly before it, so that buckets still add up.
+        """
+        schema, time = self.schema, self.time
+        if self.duplicates_since is None:
+            return steps.add(self.select_from(schema.predictions, aliased(columns)))
+        assert schema.id is not None
+        wider = replace(self, start=self.duplicates_since)
+        second = time.bucket(wider.sortable_time, wider.start, wider.stop, 1) if schema.dialect.has_epoch else "0"
+        read = columns | {"t": wider.sortable_time, "e": schema.exact_id(schema.id), "sec": second}
+        rows = steps.add(wider.select_from(schema.predictions, aliased(read)))
+        rows = steps.add(f"SELECT r.*, sec - LAG(sec) OVER (PARTITION BY e ORDER BY t, p) AS gap FROM {rows} r")
+        code = f"CASE WHEN e IS NOT NULL AND gap <= {REDELIVERY} THEN {DUPLICATE} ELSE p END"
+        marked = {name: name for name in columns} | {"p": code}
+        return steps.add(f"SELECT {aliased(marked)} FROM {rows} r WHERE t >= {time.literal(self.start)}")
 
     def _outcome_columns(self) -> dict[str, str]:
         """Returns the expressions for y, and for the v of a regression."""

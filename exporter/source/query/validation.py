@@ -26,6 +26,8 @@ from exporter.source.schema.expressions import CodedColumn, CodedSpellings
 from exporter.source.schema.source_schema import MAX_VERSIONS, SourceSchema
 
 MAX_SERIES = 50_000  # of one gauge, for one model
+# Groups × strata and groups × versions, for one attribute. The statistics hold an array of that size for every span.
+_MAX_COMBINATIONS = {AggregationKind.STRATA: 10_000, AggregationKind.VERSIONS: 100_000}
 # A list that was left to its default may match nothing, as long as no more than this share of values is unlisted.
 _TOLERATED_UNLISTED = 0.1
 _VALUES_SHOWN = 8
@@ -82,12 +84,13 @@ def aggregations_over_limit(schema: SourceSchema, by_aggregation: Mapping[Counts
             f"classes, are past the limit of {MAX_SERIES:,} series a gauge; merge groups, or split the model with where"
         )
 
-    max_levels = {AggregationKind.VERSIONS: MAX_VERSIONS, AggregationKind.STRATA: model.max_groups}
-    return {
-        aggregation
-        for aggregation, values in levels.items()
-        if aggregation.attribute in withheld or len(values - {MISSING}) > max_levels.get(aggregation.kind, float("inf"))
-    }
+    def has_too_many_levels(aggregation: Aggregation) -> bool:
+        most = {AggregationKind.VERSIONS: MAX_VERSIONS, AggregationKind.STRATA: model.max_groups}.get(aggregation.kind)
+        number = len(levels[aggregation] - {MISSING})
+        combinations = number * len(groups[aggregation] - {MISSING})
+        return most is not None and (number > most or combinations > _MAX_COMBINATIONS[aggregation.kind])
+
+    return {each for each in levels if each.attribute in withheld or has_too_many_levels(each)}
 
 
 def too_many_segments(schema: SourceSchema) -> ConfigError:
@@ -121,12 +124,17 @@ def describe_too_many_values(model_name: str, model: ModelConfig, too_many_value
     }
     consequence = "so its metrics are withheld; merge them with {sql: ...}"
     for kind, feature in sorted(other_columns):
+        combined = f"or more than {_MAX_COMBINATIONS.get(kind, 0):,} combinations with an attribute's groups"
         if feature:
             messages.append(f"{key}.features.{feature}: has too many values, {consequence}")
         elif kind is AggregationKind.VERSIONS:
-            messages.append(f"{key}.predictions.version: has more than {MAX_VERSIONS} values, {consequence}")
+            messages.append(
+                f"{key}.predictions.version: has more than {MAX_VERSIONS} values, {combined}, {consequence}"
+            )
         elif kind is AggregationKind.STRATA:
-            messages.append(f"{key}.control: has more than max_groups ({model.max_groups}) values, {consequence}")
+            messages.append(
+                f"{key}.control: has more than max_groups ({model.max_groups}) values, {combined}, {consequence}"
+            )
     return messages
 
 

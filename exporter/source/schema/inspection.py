@@ -4,10 +4,12 @@
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import sqlalchemy
+from sqlalchemy.engine.interfaces import ReflectedIndex
 
 from exporter.core.durations import DAY, MINUTE, format_instant, parse_instant
 from exporter.core.errors import ConfigError
@@ -208,6 +210,23 @@ def contents_of(table: Table) -> list[ColumnContents]:
 # Indexes
 
 
+def ids_may_repeat(schema: SourceSchema) -> bool:
+    """Returns whether a prediction might be in the table twice, which an index on its id may rule out."""
+    if schema.id is None or not schema.model.has_id_of_each_prediction:
+        return False
+    if not (schema.dialect.has_indexes and schema.id.name):
+        return True
+    try:
+        indexes = Indexes(schema.predictions, None)
+        return not (indexes.visible and indexes.keep_unique(schema.id.name))
+    except sqlalchemy.exc.SQLAlchemyError:
+        return True  # the login may not read the catalogue
+
+
+def _is_partial(index: ReflectedIndex) -> bool:
+    return any(option.endswith("_where") for option in index.get("dialect_options", {}))
+
+
 class Indexes:
     """The indexes of a table, as the engine's catalogue lists them. `where` is the config's condition on its rows."""
 
@@ -227,22 +246,24 @@ class Indexes:
 
     def serve(self, column_name: str) -> bool:
         """Returns whether an index has the column first, or after only columns that `where` fixes."""
-        for columns in self._usable_indexes():
+        for columns in self._columns_of(lambda index: bool(self._words_in_where) or not _is_partial(index)):
             if column_name in columns:
                 leading = columns[: columns.index(column_name)]
                 if all(name.lower() in self._words_in_where for name in leading):
                     return True
         return False
 
-    def _usable_indexes(self) -> list[list[str]]:
-        """Returns the columns of the primary key and of each valid index. A partial index counts only with `where`."""
+    def keep_unique(self, column_name: str) -> bool:
+        """Returns whether the primary key or a unique index keeps a column's values from repeating."""
+        return [column_name] in self._columns_of(lambda index: index["unique"] and not _is_partial(index))
+
+    def _columns_of(self, is_wanted: Callable[[ReflectedIndex], bool]) -> list[list[str]]:
+        """Returns the columns of the primary key, and of each valid index that is wanted."""
         table_name = self._table.parts[-1]
-        usable = [self._inspector.get_pk_constraint(table_name, self._schema)["constrained_columns"]]
-        for index in self._inspector.get_indexes(table_name, self._schema, include_auto_indexes=True):
-            is_partial = any(option.endswith("_where") for option in index.get("dialect_options", {}))
-            if self._table.dialect.index_is_valid(index) and (self._words_in_where or not is_partial):
-                usable.append([name or "" for name in index["column_names"]])
-        return usable
+        indexes = self._inspector.get_indexes(table_name, self._schema, include_auto_indexes=True)
+        wanted = filter(is_wanted, filter(self._table.dialect.index_is_valid, indexes))
+        primary_key = self._inspector.get_pk_constraint(table_name, self._schema)["constrained_columns"]
+        return [primary_key, *([name or "" for name in index["column_names"]] for index in wanted)]
 
     def create_statement(self, column: Column) -> str:
         """Returns the statement with which the user can add an index on a column."""

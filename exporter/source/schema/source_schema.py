@@ -43,6 +43,7 @@ class SourceSchema:
         self.predictions = Table(database, f"{self.key}.predictions", written)
         self.time = time_column(self.predictions, self._column("time", written.time), written.timezone)
         self.id = self._column("id", written.id) if written.id else None
+        self.person = self._column("person", written.person) if written.person else None
         self.score = self._column("score", written.score) if written.score else None
         self.prediction = self._prediction()
         self.decision = self._decision()
@@ -88,6 +89,12 @@ class SourceSchema:
     @property
     def favorable_code(self) -> int:
         return NEGATIVE if self.model.favorable == "negative" else POSITIVE
+
+    def exact_id(self, column: Column) -> str:
+        """Returns an id in a form that is equal only for the same id, and NULL where it is blank."""
+        if column.type is not ColumnType.TEXT:
+            return column.sql
+        return self.dialect.exact(f"CASE WHEN {column.sql} <> '' THEN {column.sql} END", column.type)
 
     def outcome_meaning(self, code: int | None, prediction: str | int) -> str | int:
         """Returns what a fetched outcome code stands for in a cell of the counts.

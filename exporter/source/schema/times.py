@@ -186,7 +186,8 @@ def time_column(table: Table, column: Column, zone: str) -> TimeColumn | None:
         return None
 
     scale = _scale_of(column, least)
-    if scale != _scale_of(column, greatest):
+    starts_alike = not scale and _ISO_TIME.match(str(greatest))  # a fault after its date is that one row's
+    if not starts_alike and scale != _scale_of(column, greatest):
         raise ConfigError(
             f'{column.key}: holds times in more than one form, such as "{least}" and "{greatest}"; '
             "convert them with {sql: ...}"
