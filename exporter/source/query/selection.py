@@ -199,9 +199,13 @@ class Selection:
         assert schema.id is not None
         wider = replace(self, start=self.duplicates_since)
         second = time.bucket(wider.sortable_time, wider.start, wider.stop, 1) if schema.dialect.has_epoch else "0"
-        read = columns | {"t": wider.sortable_time, "e": schema.exact_id(schema.id), "sec": second}
+        # Rows that share an id but are about different people cannot be one prediction.
+        dimensions = [*schema.attributes.values(), *filter(None, [schema.segment])]
+        same = {"e": schema.exact_id(schema.id)} | {f"e{index}": each.sql for index, each in enumerate(dimensions)}
+        read = columns | same | {"t": wider.sortable_time, "sec": second}
         rows = steps.add(wider.select_from(schema.predictions, aliased(read)))
-        rows = steps.add(f"SELECT r.*, sec - LAG(sec) OVER (PARTITION BY e ORDER BY t, p) AS gap FROM {rows} r")
+        previous = f"LAG(sec) OVER (PARTITION BY {', '.join(same)} ORDER BY t, p)"
+        rows = steps.add(f"SELECT r.*, sec - {previous} AS gap FROM {rows} r")
         code = f"CASE WHEN e IS NOT NULL AND gap <= {REDELIVERY} THEN {DUPLICATE} ELSE p END"
         marked = {name: name for name in columns} | {"p": code}
         return steps.add(f"SELECT {aliased(marked)} FROM {rows} r WHERE t >= {time.literal(self.start)}")
