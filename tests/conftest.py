@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.servers import Chromium, MariaDB, PgBouncer, Postgres, Trino
-from tests.stores import ENGINES, Store
+from tests.stores import ENGINES, Store, never_small
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +43,14 @@ def store(request, tmp_path):
 @pytest.fixture
 def sqlite(request, tmp_path):
     return Store.on("sqlite", request, tmp_path)
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """Makes a small log be refreshed as a large one is, with a sample of as many rows, and no free recounts."""
+    never_small(monkeypatch)
+    monkeypatch.setattr("exporter.refresh.probes._MAX_SAMPLED_SHARE", 0.1)
+    monkeypatch.setattr("exporter.refresh.cache._CHEAP_GAP", 0)
 
 
 @pytest.fixture(scope="module")

@@ -53,7 +53,8 @@ def at(seconds):
 
 def never_small(monkeypatch):
     """Makes every source be refreshed as a large one is, by probes and partial recounts."""
-    monkeypatch.setattr("exporter.refresh.refresher._FEW_ROWS", 0)
+    monkeypatch.setattr("exporter.refresh.refresher.FEW_ROWS", 0)
+    monkeypatch.setattr("exporter.refresh.shared.FEW_ROWS", 0)
     monkeypatch.setattr("exporter.refresh.refresher._FEW_ROWS_IF_QUICK", 0)
 
 

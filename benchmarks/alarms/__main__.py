@@ -14,11 +14,28 @@ from benchmarks.alarms.intervals import intervals
 from benchmarks.alarms.loops import loops
 from benchmarks.alarms.other_rules import other_rules
 from benchmarks.alarms.outcomes import outcomes
+from benchmarks.alarms.people import not_panels, people_power, repeated_people
 from benchmarks.alarms.ramps import ramps
+from benchmarks.alarms.worsening import worsening
 
 SECTIONS = {
     section.__name__: section
-    for section in (false_alarms, other_rules, steps, low_volume, clearing, ramps, loops, outcomes, intervals, cost)
+    for section in (
+        false_alarms,
+        other_rules,
+        steps,
+        low_volume,
+        clearing,
+        ramps,
+        loops,
+        outcomes,
+        intervals,
+        repeated_people,
+        people_power,
+        not_panels,
+        worsening,
+        cost,
+    )
 }
 
 

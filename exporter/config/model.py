@@ -125,7 +125,9 @@ class ModelConfig(ConfigSection):
     @property
     def has_id_of_each_prediction(self) -> bool:
         """Whether rows that share an id are one prediction. They are not where the id is also the `person`."""
-        return self.predictions.id is not None and self.predictions.id != self.predictions.person
+        written = self.predictions.id, self.predictions.person
+        id_column, person = (each.strip('"` ').lower() if isinstance(each, str) else each for each in written)
+        return id_column is not None and id_column != person
 
     @property
     def measures_worsening(self) -> bool:

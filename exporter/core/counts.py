@@ -424,11 +424,17 @@ def bucket_counts_from_entries(
     return BucketCounts(tuple(cells), bucket, cell.astype(np.int32, copy=False), values)
 
 
-def rows_by_bucket(by_aggregation: CountsByAggregation, start: int, stop: int) -> Floats:
-    """Returns the number of logged predictions in each bucket from `start` to `stop`, over all segments."""
+def rows_by_bucket(by_aggregation: CountsByAggregation, start: int, stop: int, *, with_outcome: bool = False) -> Floats:
+    """Returns the number of logged predictions in each bucket from `start` to `stop`, over all segments.
+
+    With `with_outcome`, it counts only those for which an outcome is stored.
+    """
     total = np.zeros(stop - start)
     for (aggregation, _), counts in by_aggregation.items():
         if aggregation == TOTAL:
             entries = counts.between(start, stop)
-            total += np.bincount(counts.bucket[entries] - start, counts.values[entries, 0], stop - start)
+            rows = counts.values[entries, 0]
+            if with_outcome:
+                rows = rows * np.array([cell.labelled for cell in counts.cells])[counts.cell[entries]]
+            total += np.bincount(counts.bucket[entries] - start, rows, stop - start)
     return total

@@ -230,7 +230,7 @@ class Monitor:
         if old is None or old.counts.width != cache.counts.width:
             return None, alarms
         changed = changed_rows(old, cache, measures_of(self.resolved.model)) * (cache.buckets < old.counts.closed)
-        change = follow_change(self._change, changed, cache, self._refresher.timing(cache))
+        change = follow_change(self._change, changed, old, cache, self.health.interval)
         if change is None:
             return None, alarms.after_small_change() if changed.any() else alarms
         # The next run on a schedule is too far off to wait for.

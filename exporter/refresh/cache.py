@@ -18,6 +18,8 @@ from exporter.source.query.selection import RowSample
 
 NEVER = 0.0  # the time of something that has not happened yet
 
+FEW_ROWS = 20_000  # a source with fewer is recounted whole at every refresh, and so needs no probes
+
 _CHEAP_GAP = 2000  # rows that cost less to recount than another statement does
 _SWEEP_SHARE = 0.5  # of the interval, which one step of the sweep may take
 

@@ -10,13 +10,16 @@ import numpy as np
 
 from exporter.core.counts import UNKNOWN, Bools, BucketCounts, Cell, Floats, Ints, Measure
 from exporter.core.durations import MINUTE
-from exporter.refresh.cache import CountCache, RefreshTiming
+from exporter.refresh.cache import CountCache
 
 _QUIET_INTERVALS = 5  # without a large change, after which a load is taken to be over
 _MAX_QUIET_SECONDS = 5 * MINUTE
-_LOAD_SPEED = 6  # a load changes rows at least this many times faster than the model makes predictions
+# It takes a load to change rows this many times faster than the model predicts: on average, or in its busiest bucket.
+_LOAD_SPEED = 6
+_PEAK_MARGIN = 2
+_MAX_UNSEEN_SECONDS = 10 * MINUTE  # after a longer time without a probe, the changes may still have come all at once
 _LARGE_SHARE = 0.1  # of one bucket's rows
-_FEW_ROWS = 30  # a change to fewer is never large
+_FEW_ROWS = 20  # a change to fewer is never large
 _ERRORS = (Measure.ERROR, Measure.ERROR_ABS, Measure.ERROR_2, Measure.ERROR_4)
 
 
@@ -64,9 +67,14 @@ class _ComparedBuckets:
         np.add.at(new, index[len(old_keys) :], new_values)
 
         gained = new[:, 0] - old[:, 0]
-        # Where a cell has the same rows but other sums, such as of scores, the sums say what share of it has changed.
-        share = (abs(new - old) / np.maximum(abs(new) + abs(old), 1e-300)).max(axis=1, initial=0)
-        altered = np.where((gained == 0) & (share > 1e-9), np.ceil(share * new[:, 0]), 0)
+        # The rows that a cell keeps may have changed too, such as in their scores, which its means show.
+        kept = np.minimum(old[:, 0], new[:, 0])
+        is_size = np.array([measure is not Measure.ERROR for measure in self.measures])  # signed errors cancel out
+        old_means, new_means = (sums[:, is_size] / np.maximum(1, sums[:, :1]) for sums in (old, new))
+        share = (abs(new_means - old_means) / np.maximum(abs(new_means) + abs(old_means), 1e-300)).max(
+            axis=1, initial=0
+        )
+        altered = np.where(share > 1e-9, np.ceil(share * kept), 0)
         bucket, size = keys % len(self.compared), len(self.compared)
         return np.array([np.bincount(bucket, side.clip(0) + altered, size) for side in (gained, -gained)])
 
@@ -105,25 +113,28 @@ class LargeChange:
 
 
 def follow_change(
-    change: LargeChange | None, changed: Floats, cache: CountCache, timing: RefreshTiming
+    change: LargeChange | None, changed: Floats, old: CountCache, cache: CountCache, interval: float
 ) -> LargeChange | None:
-    """Returns the large change that is under way, given the last one and the rows that a refresh has changed.
+    """Returns the large change that is under way, given the last one and the rows that have changed since `old`.
 
     Only a load puts off the end of a change. Rows that are always a little late are too slow for that, so they cannot
     keep the rules from being scanned.
     """
     if not changed.any():
         return change
-    quiet_seconds = min(_QUIET_INTERVALS * timing.interval, _MAX_QUIET_SECONDS)
+    quiet_seconds = min(_QUIET_INTERVALS * interval, _MAX_QUIET_SECONDS)
     quiet_at = cache.refreshed + quiet_seconds
-    many = max(_FEW_ROWS, _LOAD_SPEED * cache.rows_per_second * max(quiet_seconds, timing.interval))
+    load_speed = min(_LOAD_SPEED * cache.rows_per_second, _PEAK_MARGIN * cache.rows.max() / cache.counts.width)
     buckets = cache.buckets[changed > 0]
     start, stop, rows = int(buckets[0]), int(buckets[-1]) + 1, float(changed.sum())
     if change is None:
+        unseen_for = min(max(interval, cache.refreshed - old.probed), _MAX_UNSEEN_SECONDS)
         in_altered_buckets = changed[changed >= _LARGE_SHARE * cache.rows].sum()
-        return LargeChange(start, stop, quiet_at) if rows >= many or in_altered_buckets >= _FEW_ROWS else None
+        is_large = rows >= max(_FEW_ROWS, load_speed * unseen_for) or in_altered_buckets >= _FEW_ROWS
+        return LargeChange(start, stop, quiet_at) if is_large else None
     start, stop = min(start, change.start), max(stop, change.stop)
-    if change.rows + rows >= many or change.quiet_at > quiet_at:  # the latter if the clock has gone back
+    is_still_loading = change.rows + rows >= max(_FEW_ROWS, load_speed * max(quiet_seconds, interval))
+    if is_still_loading or change.quiet_at > quiet_at:  # the latter if the clock has gone back
         return LargeChange(start, stop, quiet_at)
     if cache.refreshed >= change.quiet_at:
         return change  # to widen it now would call for yet another recount

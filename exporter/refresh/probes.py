@@ -3,7 +3,7 @@
 Each probe sees what the others miss:
 
     table versions   that nothing was written at all, or that a great deal was
-    row counts       predictions that were loaded late or deleted
+    row counts       predictions that were loaded late or deleted, and so too outcomes if they are rare events
     a sample         rows that were updated in place, and outcomes that were added or deleted, whatever their times
     `inserted_at`    single outcomes that arrive after their bucket has matured
 
@@ -12,29 +12,37 @@ A probe only points at buckets. Every count comes from a recount, so a probe tha
 
 import re
 import zlib
-from collections.abc import Mapping
-from itertools import count
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import chain, count
 from math import ceil, isqrt
 
 import numpy as np
 
 from exporter.config.model import aggregations_of
-from exporter.core.counts import ABSENT_NEGATIVE, TOTAL, Bools, CountsByAggregation, Floats
+from exporter.core.counts import ABSENT_NEGATIVE, TOTAL, Bools, Cell, CountsByAggregation, Floats, rows_by_bucket
 from exporter.core.durations import DAY, HOUR, MINUTE
-from exporter.refresh.cache import CountCache, RefreshTiming, TableStates, runs
+from exporter.refresh.cache import FEW_ROWS, CountCache, RefreshTiming, TableStates, runs
+from exporter.source.dialects.base import WriteCounters
 from exporter.source.query.selection import RowSample
 from exporter.source.reader import MAX_SAMPLED_PERIODS, Duplicates, Progress, Reader
 
 # A change to a day's worth of rows, however they are spread, is expected to touch this many rows of the sample.
 _SAMPLED_PER_DAY = 240
-_RARE_OUTCOMES_PER_DAY = 12  # and a change to a day's worth of the rarer outcome, this many
+_SCARCE_PER_DAY = 16  # and a change to a day's worth of a rare outcome, or of a small model's rows, this many
 _MAX_SAMPLED_SHARE = 0.03
-_MAX_PERIOD = 12 * HOUR
+_MAX_PERIOD = 12 * HOUR  # from one slice to the next
+_MAX_STATEMENTS = 4  # that a slice in every bucket may take
+_DUE_SHARE = 0.95, 1.3  # the least and the most that slices may hold of the rows that their length calls for
+_WORTH_RESAMPLING = 1.5  # times as many rows as a sample has
+_WORTH_THINNING = 3  # times as many rows as it needs
+_FEW_EVENTS = 0.01  # the share of the predictions below which those that have an outcome are cheap to count
 _HEAVY_WRITES = 0.01  # the share of a table's rows whose writing brings the next probe forward
 _UNEXPLAINED_SECONDS = 5 * MINUTE  # the counters lag a little, so they may differ from the counts by this much traffic
 _RECENT_BUCKETS = 24  # the closed buckets whose rows are always counted, since most late rows are only a little late
-# With these, a model's rows can change although its own tables do not.
-_READS_MORE_THAN_ITS_TABLES = re.compile(r"\b(select|now|current_\w+|localtimestamp)\b", re.IGNORECASE)
+# With a subquery, a function or the clock in its SQL, a model's rows can change although its own tables do not.
+_KEYS_WITH_SQL = {"predictions", "outcomes", "attributes", "split_by", "control"}
+_READS_MORE_THAN_ITS_TABLES = re.compile(r"\w\(|\b(select|(current_|local)(date|time|timestamp))\b", re.IGNORECASE)
 
 
 def nothing_written(before: TableStates | None, now: TableStates) -> bool:
@@ -44,14 +52,24 @@ def nothing_written(before: TableStates | None, now: TableStates) -> bool:
 
 def much_written(before: TableStates | None, now: TableStates) -> bool:
     """Returns whether a table has been emptied, filled, replaced or heavily written to."""
-    if before is None or before.no_outcomes != now.no_outcomes:
+    if before is None or before.no_outcomes != now.no_outcomes or much_rewritten(before, now):
         return True
+    return any(new.inserted - old.inserted > _HEAVY_WRITES * new.live for old, new, _ in _counters(before, now))
+
+
+def much_rewritten(before: TableStates | None, now: TableStates) -> bool:
+    """Returns whether the engine has seen a table replaced, or many of its rows updated or deleted."""
+    return any(
+        is_replaced or abs(new.updated + new.deleted - old.updated - old.deleted) > _HEAVY_WRITES * new.live
+        for old, new, is_replaced in (_counters(before, now) if before else ())
+    )
+
+
+def _counters(before: TableStates, now: TableStates) -> Iterator[tuple[WriteCounters, WriteCounters, bool]]:
+    """Yields the old and the new counters of each table that has them, and whether it has been replaced."""
     for old, new in zip(before.versions, now.versions, strict=True):
         if old and new and old.counters and new.counters:
-            written = sum(new.counters[:3]) - sum(old.counters[:3])
-            if old.storage != new.storage or abs(written) > _HEAVY_WRITES * new.counters.live:
-                return True
-    return False
+            yield old.counters, new.counters, old.storage != new.storage
 
 
 def inserts_and_deletes(tables: TableStates) -> int | None:
@@ -71,7 +89,10 @@ def writes_are_explained(cache: CountCache, tables: TableStates) -> bool:
 class Prober:
     """A prober takes the probes of one refresh. The arrays that it takes and returns are by retained bucket."""
 
-    def __init__(self, reader: Reader, timing: RefreshTiming, now: float, progress: Progress | None) -> None:
+    def __init__(
+        self, reader: Reader, timing: RefreshTiming, now: float, progress: Progress | None, *, is_shared: bool
+    ) -> None:
+        self._is_shared = is_shared  # whether each segment is a model of its own
         self._reader = reader
         self._timing = timing
         self._now = now
@@ -81,7 +102,7 @@ class Prober:
         """Returns the present state of the model's tables."""
         schema = self._reader.schema
         tables = [table for table in (schema.predictions, schema.outcomes) if table]
-        counted = schema.model.model_dump(exclude={"rules", "retrain", "features", "baseline"}, warnings=False)
+        counted = schema.model.model_dump(include=_KEYS_WITH_SQL, warnings=False)
         self_contained = not _READS_MORE_THAN_ITS_TABLES.search(repr(counted).replace("\\n", " "))
         versions = tuple(table.version() if self_contained else None for table in tables)
         return TableStates(versions, no_outcomes=bool(schema.outcomes and schema.outcomes.is_empty()))
@@ -107,14 +128,24 @@ class Prober:
             changed[low:high] = actual[low:high] != cache.rows[low:high]
         return changed
 
+    def with_other_events(self, cache: CountCache) -> Bools:
+        """Returns the matured buckets that have gained or lost outcomes, where those are too rare for the sample."""
+        watched = cache.has_outcomes & (cache.recounted_at != self._now)
+        cached = rows_by_bucket(cache.counts.by_aggregation, cache.first, cache.stop, with_outcome=True)
+        if not self._reader.schema.outcomes or cached[watched].sum() >= _FEW_EVENTS * cache.rows[watched].sum():
+            return np.zeros_like(watched)
+        span = self._seconds(cache, 0, int(np.flatnonzero(watched)[-1]) + 1)
+        return watched & (_by_bucket(cache, self._reader.labelled_by_bucket(*span)) != cached)
+
     def late_outcomes(self, cache: CountCache) -> Floats:
         """Returns how many outcomes `inserted_at` shows to have reached each matured bucket since the last probe."""
         watched = cache.has_outcomes & (cache.recounted_at != self._now)
-        if not watched.any():
+        inserted_at = self._reader.schema.inserted_at
+        if not watched.any() or inserted_at is None or inserted_at.dates:  # a date is too coarse for this
             return np.zeros(len(watched))
         span = self._seconds(cache, 0, int(np.flatnonzero(watched)[-1]) + 1)
         inserted = int(min(cache.probed, self._now)) - self._timing.settling, int(self._now) + 1
-        return _by_bucket(cache, self._reader.new_outcomes_by_bucket(*span, inserted)) * watched
+        return _by_bucket(cache, self._reader.labelled_by_bucket(*span, inserted)) * watched
 
     # The sample
 
@@ -127,41 +158,57 @@ class Prober:
         """Returns a number that stands for each wanted bucket's part of the sample, and 0 for the others."""
         return _digests(cache, self._sampled_counts(cache, wanted))
 
-    def new_sample(self, cache: CountCache, rows: int, models: int) -> tuple[RowSample, Floats]:
-        """Returns a sample of a source with so many rows that is large enough to show a change, and its digests.
-
-        `models` is the number of models whose rows are counted together, each of which needs its share.
-        """
-        days = max(30, self._timing.retention / DAY)
-        share = min(_MAX_SAMPLED_SHARE, _SAMPLED_PER_DAY * max(1, models / 10) * days / max(1, rows))
+    def new_sample(self, cache: CountCache, rows: int) -> tuple[RowSample, Floats]:
+        """Returns a sample of a source with so many rows that is large enough to show a change, and its digests."""
+        days, rows = max(30, self._timing.retention / DAY), max(1, rows)
+        share = min(_MAX_SAMPLED_SHARE, _SAMPLED_PER_DAY * days / rows)
         sample = self._sample_of(cache, rows, share)
         counted = self._sampled_counts(cache, cache.settled, sample)
-        if self._reader.model.task == "binary" and (rarer := _share_of_rarer_outcome(counted)) is not None:
-            needed = min(_MAX_SAMPLED_SHARE, _RARE_OUTCOMES_PER_DAY * days / max(1, rarer * rows))
-            if needed > 1.5 * share:
-                sample = self._sample_of(cache, rows, needed)
-                counted = self._sampled_counts(cache, cache.settled, sample)
+
+        # This first sample shows which kinds of row are too scarce in it.
+        scarce = _shares_of_outcomes(counted) if self._reader.model.task == "binary" else []
+        if self._is_shared:
+            scarce += [each for each in _shares_of_segments(counted) if each * rows >= FEW_ROWS / 2]
+        needed = min(_MAX_SAMPLED_SHARE, _SCARCE_PER_DAY * days / max(1, min(scarce, default=1) * rows))
+        if needed > _WORTH_RESAMPLING * share:
+            sample = self._sample_of(cache, rows, needed)
+            counted = self._sampled_counts(cache, cache.settled, sample)
         return sample, _digests(cache, counted)
 
     def _sample_of(self, cache: CountCache, rows: int, share: float) -> RowSample:
-        """Returns a sample of about this share of the rows, in slices of time if those hold their due part of them."""
-        reader, width = self._reader, self._timing.width
-        # Periods are long enough for one statement to cover them all, and each slice lies within one bucket.
-        buckets = min(ceil(len(cache.rows) / MAX_SAMPLED_PERIODS), _MAX_PERIOD // width, int(1 / share))
-        period = width * max(1, buckets)
-        sample, sampled = RowSample(width, width), rows
-        if reader.schema.time and not reader.schema.time.dates:
-            seconds = ceil(share * period)
-            # Times may be rounded to the minute.
-            for sliced in dict.fromkeys(RowSample(period, min(width, max(n, seconds))) for n in (1, MINUTE)):
-                start, stop = self._seconds(cache, max(0, len(cache.rows) - MAX_SAMPLED_PERIODS * period // width))
-                found = reader.count_rows(start, stop, sliced)
-                covered = rows if start == cache.first * width else reader.count_rows(start, stop)
-                if 0.6 < found / max(1, covered) * period / sliced.seconds < 1.5:
-                    sample, sampled = sliced, rows * sliced.seconds // period
-                    break
-        excess = sampled / max(1, share * rows)
-        return sample._replace(modulus=_prime_from(excess)) if excess > 3 and reader.schema.id_as_integer else sample
+        """Returns a sample of about this share of the rows: in slices of time if some will do, and otherwise by id."""
+        width = self._timing.width
+        slices = (each for each in self._possible_slices(cache, share) if self._holds_its_share(cache, rows, each))
+        sample = next(slices, RowSample(width, width))
+        excess = sample.seconds / sample.period / share
+        can_thin = excess > _WORTH_THINNING and self._reader.schema.id_as_integer
+        return sample._replace(modulus=_prime_from(excess)) if can_thin else sample
+
+    def _possible_slices(self, cache: CountCache, share: float) -> list[RowSample]:
+        """Returns ways to take this share of the time, the cheapest first. Each slice lies within one bucket."""
+        width, buckets, time = self._timing.width, len(cache.rows), self._reader.schema.time
+        if time is None or time.dates:
+            return []
+        # One statement covers a slice in every few buckets. Traffic that keeps office hours may need one in each.
+        spacing = max(1, min(ceil(buckets / MAX_SAMPLED_PERIODS), _MAX_PERIOD // width, int(1 / share)))
+        periods = [spacing * width, width] if spacing <= _MAX_STATEMENTS else [spacing * width]
+        # Times that are rounded to the minute need slices of a whole minute.
+        slices = (
+            RowSample(period, min(width, max(least, ceil(share * period))))
+            for least in (1, MINUTE)
+            for period in periods
+        )
+        return list(dict.fromkeys(slices))
+
+    def _holds_its_share(self, cache: CountCache, rows: int, sample: RowSample) -> bool:
+        """Returns whether slices hold the rows that their length calls for. If not, a batch may lie between them."""
+        start, stop = self._seconds(cache, 0)
+        step = MAX_SAMPLED_PERIODS * sample.period
+        found = sum(
+            self._reader.count_rows(begin, min(stop, begin + step), sample) for begin in range(start, stop, step)
+        )
+        least, most = _DUE_SHARE
+        return least < found / (rows * sample.seconds / sample.period) < most
 
     def _sampled_counts(
         self, cache: CountCache, wanted: Bools, sample: RowSample | None = None
@@ -208,16 +255,28 @@ def _digests(cache: CountCache, counted: list[CountsByAggregation]) -> Floats:
     return digests
 
 
-def _share_of_rarer_outcome(counted: list[CountsByAggregation]) -> float | None:
-    """Returns the share of the sample that has the rarer outcome, or None if it holds no row whose outcome was read."""
-    rows, by_outcome = 0, [0, 0]
-    for (aggregation, _), counts in counted[0].items() if counted else ():
+def _totals(by_aggregation: CountsByAggregation) -> Iterator[tuple[str, Cell, int]]:
+    """Yields the segment, the cell and the rows of each of everyone's cells."""
+    for (aggregation, segment), counts in by_aggregation.items():
         if aggregation == TOTAL:
-            for cell, number in counts.rows_by_cell().items():
-                rows += number
-                if isinstance(cell.outcome, int) and cell.outcome >= 0:
-                    by_outcome[cell.outcome % ABSENT_NEGATIVE] += number
-    return min(by_outcome) / rows if any(by_outcome) else None
+            yield from ((segment, cell, rows) for cell, rows in counts.rows_by_cell().items())
+
+
+def _shares_of_outcomes(counted: list[CountsByAggregation]) -> list[float]:
+    """Returns the share of the matured rows that has each of the two outcomes, or nothing if none has either."""
+    total, by_outcome = 0, [0, 0]
+    for _, cell, rows in _totals(counted[0] if counted else {}):  # the matured rows come first
+        total += rows
+        if isinstance(cell.outcome, int) and cell.outcome >= 0:
+            by_outcome[cell.outcome % ABSENT_NEGATIVE] += rows
+    return [rows / total for rows in by_outcome] if any(by_outcome) else []
+
+
+def _shares_of_segments(counted: list[CountsByAggregation]) -> list[float]:
+    by_segment = Counter[str]()
+    for segment, _, rows in chain.from_iterable(map(_totals, counted)):
+        by_segment[segment] += rows
+    return [rows / by_segment.total() for rows in by_segment.values()]
 
 
 def _prime_from(least: float) -> int:

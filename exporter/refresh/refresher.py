@@ -12,8 +12,9 @@ import numpy as np
 
 from exporter.config.model import aggregations_of, measures_of
 from exporter.core.counts import Bools, Counts
-from exporter.core.durations import DAY, MINUTE
+from exporter.core.durations import MINUTE
 from exporter.refresh.cache import (
+    FEW_ROWS,
     NEVER,
     CountCache,
     RefreshTiming,
@@ -24,12 +25,18 @@ from exporter.refresh.cache import (
     with_neighbours,
 )
 from exporter.refresh.changes import LargeChange, changed_rows
-from exporter.refresh.probes import Prober, inserts_and_deletes, much_written, nothing_written, writes_are_explained
+from exporter.refresh.probes import (
+    Prober,
+    inserts_and_deletes,
+    much_rewritten,
+    much_written,
+    nothing_written,
+    writes_are_explained,
+)
 from exporter.source.query.validation import aggregations_over_limit, verify_values_and_rates
 from exporter.source.reader import Duplicates, Progress, Reader
 
 # A source is small, and is recounted whole at every refresh, if it has few rows or is quick to count.
-_FEW_ROWS = 20_000
 _FEW_ROWS_IF_QUICK = 1_000_000
 _QUICK_SHARE = 0.02  # of the interval
 
@@ -41,16 +48,17 @@ _MANY_LATE_OUTCOMES = 0.01  # the share of a bucket's rows from which late outco
 
 # These steps can be costly, so each waits for so many times as long as it last took.
 _ROW_COUNT_REST = 50
+_WHOLE_RECOUNT_REST = 50
 _LATE_OUTCOMES_REST = 1500
 
 
 class Refresher:
-    """A refresher keeps one count cache current. `models` is the number of models whose rows that cache holds."""
+    """A refresher keeps one count cache current. With `is_shared`, each segment of that cache is a model of its own."""
 
-    def __init__(self, reader: Reader, interval: float, models: int = 1) -> None:
+    def __init__(self, reader: Reader, interval: float, *, is_shared: bool = False) -> None:
         self.reader = reader
         self._interval = interval
-        self._models = models
+        self._is_shared = is_shared
         self._next_row_count = NEVER  # the earliest time at which to count the rows of every bucket
         self._next_late_outcomes = NEVER  # and at which to recount buckets for a few late outcomes
 
@@ -84,15 +92,13 @@ class Refresher:
             cache = CountCache(Counts(reader.width))
         timing = self.timing(cache)
         cache = cache.covering(*timing.retained(now))
-        work = RefreshPass(reader, cache, timing, now, progress, self._models)
-        # A withheld attribute gets another chance each day, since its stray values may have left the window.
-        retry_withheld = bool(cache.counts.too_many_values) and now - cache.whole_recount_at > DAY
+        work = RefreshPass(reader, cache, timing, now, progress, is_shared=self._is_shared)
         if whole or self._is_small(cache, timing):
             work.recount_all(with_sample=False)
-        elif cache.sample is None or retry_withheld or sweep_due(cache, timing, now).all():
+        elif cache.sample is None or sweep_due(cache, timing, now).all():
             work.recount_all()
         else:
-            self._catch_up(work, changes)
+            self._catch_up(work, [change for change in changes if not change.is_over(cache)])
         return work.finish()
 
     def _is_small(self, cache: CountCache, timing: RefreshTiming) -> bool:
@@ -100,9 +106,8 @@ class Refresher:
         if timing.recount_every <= 2 * self._interval:
             return True
         is_quick = cache.whole_recount_seconds < _QUICK_SHARE * self._interval
-        return cache.whole_recount_at != NEVER and float(cache.rows.sum()) < (
-            _FEW_ROWS_IF_QUICK if is_quick else _FEW_ROWS
-        )
+        few_rows = _FEW_ROWS_IF_QUICK if is_quick else FEW_ROWS
+        return cache.whole_recount_at != NEVER and float(cache.rows.sum()) < few_rows
 
     def _catch_up(self, work: RefreshPass, changes: Collection[LargeChange]) -> None:
         """Recounts the buckets that are due, probes the others if it is time to, and searches around what changed."""
@@ -114,37 +119,47 @@ class Refresher:
                 due |= with_neighbours(change.buckets_in(before), before.rows, work.sample_spacing)
         work.recount(due)
 
-        suspects = np.zeros_like(due)
-        if not nothing_written(before.tables, tables):
-            cycle = min(_PROBE_INTERVALS * self._interval, _MAX_PROBE_SECONDS)
-            is_time = not 0 <= now - before.probed <= cycle - self._interval / 2
-            alarmed = changes or much_written(before.tables, tables) or prober.newest_rows_are_gone(before, work.cache)
-            if is_time or alarmed:
-                suspects = self._probe(work, tables, urgent=bool(alarmed))
-        work.search(suspects)
+        cycle = min(_PROBE_INTERVALS * self._interval, _MAX_PROBE_SECONDS)
+        if nothing_written(before.tables, tables):
+            work.search()
+        elif changes or much_written(before.tables, tables) or prober.newest_rows_are_gone(before, work.cache):
+            self._probe(work, tables, expect_change=True)
+        elif not 0 <= now - before.probed <= cycle - self._interval / 2:
+            self._probe(work, tables, expect_change=False)
+        else:
+            work.search()
 
-    def _probe(self, work: RefreshPass, tables: TableStates, *, urgent: bool) -> Bools:
-        """Takes the probes, and returns the buckets that they show to have changed."""
+    def _probe(self, work: RefreshPass, tables: TableStates, *, expect_change: bool) -> None:
+        """Takes the probes, and recounts what they point at."""
         cache, prober, now = work.cache, work.prober, work.now
-        suspects = prober.with_other_samples(cache)
-        urgent |= bool(suspects.any())
-        everywhere = urgent or (now >= self._next_row_count and not writes_are_explained(cache, tables))
-        began = time.monotonic()
-        suspects |= prober.with_other_row_counts(cache, everywhere=everywhere)
-        if everywhere:
-            work.count_rows_without_time()
-            self._next_row_count = now + _ROW_COUNT_REST * (time.monotonic() - began)
-
+        suspects = prober.with_other_samples(cache) | prober.with_other_events(cache)
+        suspects |= self._probe_row_counts(work, tables, expect_change=expect_change or bool(suspects.any()))
         late_outcomes = cache.late_outcomes + prober.late_outcomes(cache)
-        explained = inserts_and_deletes(tables) if everywhere else cache.explained_writes
-        work.cache = replace(
-            work.cache, late_outcomes=late_outcomes, probed=now, tables=tables, explained_writes=explained
-        )
-        if now >= self._next_late_outcomes and late_outcomes.any():
+        work.cache = replace(work.cache, late_outcomes=late_outcomes, probed=now, tables=tables)
+
+        # No sample shows that a withheld attribute has been mended, and it may miss rows that the engine saw rewritten.
+        may_have_missed = cache.counts.too_many_values or (much_rewritten(cache.tables, tables) and not suspects.any())
+        if may_have_missed and now - cache.whole_recount_at > _WHOLE_RECOUNT_REST * cache.whole_recount_seconds:
+            work.recount_all()
+        work.search(suspects | (late_outcomes > _MANY_LATE_OUTCOMES * cache.rows))
+
+        if now >= self._next_late_outcomes and work.cache.late_outcomes.any():
             began = time.monotonic()
-            work.search(suspects | (late_outcomes > 0))
-            self._next_late_outcomes = now + _LATE_OUTCOMES_REST * (time.monotonic() - began) * (not suspects.any())
-        return suspects | (late_outcomes > _MANY_LATE_OUTCOMES * cache.rows)
+            work.search(work.cache.late_outcomes > 0)
+            self._next_late_outcomes = now + _LATE_OUTCOMES_REST * (time.monotonic() - began)
+
+    def _probe_row_counts(self, work: RefreshPass, tables: TableStates, *, expect_change: bool) -> Bools:
+        """Returns the buckets that have gained or lost rows. Only the recent ones are counted while all seems well."""
+        began, time_column = time.monotonic(), self.reader.schema.time
+        is_in_doubt = work.now >= self._next_row_count and not writes_are_explained(work.cache, tables)
+        everywhere = expect_change or is_in_doubt
+        suspects = work.prober.with_other_row_counts(work.cache, everywhere=everywhere)
+        if everywhere or (time_column and time_column.sorts_exactly):  # an index then finds those rows at once
+            work.count_rows_without_time()
+        if everywhere:
+            work.cache = replace(work.cache, explained_writes=inserts_and_deletes(tables))
+            self._next_row_count = work.now + _ROW_COUNT_REST * (time.monotonic() - began)
+        return suspects
 
 
 class RefreshPass:
@@ -160,16 +175,16 @@ class RefreshPass:
         timing: RefreshTiming,
         now: float,
         progress: Progress | None,
-        models: int,
+        *,
+        is_shared: bool,
     ) -> None:
         self.cache = cache
         self.timing = timing
         self.now = now
-        self.prober = Prober(reader, timing, now, progress)
+        self.prober = Prober(reader, timing, now, progress, is_shared=is_shared)
         self._reader = reader
         self._before = cache
         self._progress = progress
-        self._models = models
         self._recounted = np.zeros(len(cache.recounted_at), dtype=bool)
 
     @property
@@ -186,15 +201,16 @@ class RefreshPass:
         if with_sample:
             tables = self.prober.table_states()
             rows = self._reader.count_rows(*self._seconds(0, size))
-            if rows >= _FEW_ROWS:
-                sample, digests = self.prober.new_sample(self.cache, rows, self._models)
-                self.cache = replace(self.cache, sample=sample, digests=digests, tables=tables)
+            if rows >= FEW_ROWS:
+                sample, digests = self.prober.new_sample(self.cache, rows)
+                written = inserts_and_deletes(tables)
+                self.cache = replace(
+                    self.cache, sample=sample, digests=digests, tables=tables, explained_writes=written
+                )
         began = time.monotonic()
         self._count(0, size)
         seconds = time.monotonic() - began
         self.cache = replace(self.cache, whole_recount_at=self.now, probed=self.now, whole_recount_seconds=seconds)
-        if self.cache.tables:
-            self.cache = replace(self.cache, explained_writes=inserts_and_deletes(self.cache.tables))
         if self.cache.sample and self.cache.counts.too_many_values:  # later samples leave those attributes out
             self.cache = replace(self.cache, digests=self.prober.digests(self.cache, self.cache.settled))
         self.count_rows_without_time()
@@ -215,10 +231,10 @@ class RefreshPass:
                 explained = self.cache.explained_writes + float(self.cache.rows.sum() - rows_before)
                 self.cache = replace(self.cache, explained_writes=explained)
 
-    def search(self, suspects: Bools) -> None:
+    def search(self, suspects: Bools | bool = False) -> None:
         """Recounts the suspects, and then the neighbours of each bucket that has changed, until none of those has."""
         began, reach = time.monotonic(), self.sample_spacing
-        searched = np.zeros_like(suspects)
+        searched = np.zeros_like(self._recounted)
         while not self._recounted.all():
             cache = replace(self.cache, refreshed=self.now)
             changed = changed_rows(self._before, cache, measures_of(self._reader.model))

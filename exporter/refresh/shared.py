@@ -18,7 +18,7 @@ from exporter.config.model import ModelConfig, fingerprint
 from exporter.config.types import Sql
 from exporter.core.counts import TOTAL, Counts, sum_segments
 from exporter.core.errors import ConfigError, ExporterError, StatementTimeoutError, UnreachableError
-from exporter.refresh.cache import NEVER, CountCache
+from exporter.refresh.cache import FEW_ROWS, NEVER, CountCache
 from exporter.refresh.changes import LargeChange
 from exporter.refresh.refresher import Refresher
 from exporter.source.connection import Database
@@ -82,11 +82,11 @@ class SharedRefresher:
         together = _with_where(
             first, _any_of([model.predictions.where or "1 = 1" for model in models.values()])
         ).model_copy(update={"split_by": Sql(sql=segment), "max_segments": _MAX_OVERLAPS})
-        self._refresher = Refresher(Reader(database, first_name, together), interval, models=len(bits))
+        self._refresher = Refresher(Reader(database, first_name, together), interval, is_shared=True)
         self._cache = self._joined(stored)
         self._newest = {self._bits[name]: cache.newest for name, cache in stored.items() if cache and cache.newest}
         self._changes: dict[str, LargeChange | None] = {}
-        self._unclaimed: dict[str, CountCache | ExporterError] = {}
+        self._unclaimed: dict[str, CountCache | ExporterError | None] = {}
         self._separate_until = NEVER
         self._lock = threading.Lock()
 
@@ -116,7 +116,12 @@ class SharedRefresher:
             self._separate_until = now + reader.model.recount_every
         else:
             self._cache = cache
-            self._unclaimed = {name: by_bit[bit] for name, bit in self._bits.items()}
+            # No sample would show a change to a small model's rows, so between whole recounts it refreshes by itself.
+            is_probed = cache.whole_recount_at != now
+            self._unclaimed = {
+                name: None if is_probed and by_bit[bit].rows.sum() < FEW_ROWS else by_bit[bit]
+                for name, bit in self._bits.items()
+            }
 
     def _checked_part(self, cache: CountCache, bit: int) -> CountCache:
         """Returns one model's part of the cache. It raises for anything that the model has to report by itself."""

@@ -214,15 +214,14 @@ class Reader:
         sql = f"SELECT b, COUNT(*) FROM (SELECT {bucket} AS b FROM ({times}) r) r GROUP BY b"
         return {int(number): rows for number, rows in self.database.rows(sql, self.schema.key)}
 
-    def new_outcomes_by_bucket(self, start: int, stop: int, inserted: tuple[int, int]) -> dict[int, int]:
-        """Returns how many predictions in each bucket have an outcome whose `inserted_at` is in a range.
-
-        It finds none without an `inserted_at`, or with one that is a date and so too coarse.
-        """
+    def labelled_by_bucket(self, start: int, stop: int, inserted: tuple[int, int] | None = None) -> dict[int, int]:
+        """Returns how many predictions in each bucket have an outcome, or one whose `inserted_at` is in a range."""
         schema = self.schema
-        if not (schema.id and schema.outcomes and schema.outcome_id and schema.inserted_at) or schema.inserted_at.dates:
-            return {}
-        ids = schema.outcomes.select(schema.outcome_id.sql, schema.inserted_at.within(*inserted))
+        assert schema.id and schema.outcomes and schema.outcome_id and schema.label  # noqa: PT018
+        wanted = f"{schema.label.sql} IS NOT NULL"
+        if inserted and schema.inserted_at:
+            wanted = schema.inserted_at.within(*inserted)
+        ids = schema.outcomes.select(schema.outcome_id.sql, wanted)
         return self.rows_by_bucket(start, stop, f"{schema.id.sql} IN ({ids})")
 
     def count_rows(self, start: int, stop: int, sample: RowSample | None = None) -> int:

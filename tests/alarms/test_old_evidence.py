@@ -14,7 +14,12 @@ from exporter.state.database import StateDatabase
 from tests.stores import DAY, HOUR, NOW, merged
 
 COLUMNS = {"id": "int", "ts": "int", "g": "text", "h": "text", "v": "text", "pred": "int", "label": "int"}
-MODEL = {"outcomes": None, "min_group_size": 30, "rules": [{"metric": "disparate_impact", "min": 0.8}]}
+MODEL = {
+    "outcomes": None,
+    "predictions": {"person": False},
+    "min_group_size": 30,
+    "rules": [{"metric": "disparate_impact", "min": 0.8}],
+}
 UNRELATED_EDITS = [
     {"attributes": {"h": {}}},
     {"attributes": {"h": {}}, "intersections": [["g", "h"]]},
@@ -29,7 +34,7 @@ UNRELATED_EDITS = [
 def days(ages, favored):
     """Each day, group a has `favored` of 200 approved, and group b 100."""
     return [
-        (i, int(NOW - age * DAY - HOUR), group, "xy"[i % 2], "v1", int(i < approved), i % 2)
+        (1000 * age + i, int(NOW - age * DAY - HOUR), group, "xy"[i % 2], "v1", int(i < approved), i % 2)
         for age in ages
         for group, approved in (("a", favored), ("b", 100))
         for i in range(200)

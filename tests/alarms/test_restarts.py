@@ -7,7 +7,7 @@ from exporter.state.alarms import recent_episodes
 from exporter.state.database import StateDatabase
 from tests.stores import DAY, HOUR, NOW, at
 
-SHORT = {"outcomes": None, "windows": ["1d"]}
+SHORT = {"outcomes": None, "predictions": {"id": None, "person": False}, "windows": ["1d"]}
 
 
 def predictions(time, favored):

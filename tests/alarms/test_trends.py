@@ -79,7 +79,7 @@ def test_diverging_base_rates_are_signalled_for_the_group_that_loses(favorable):
         for cell, rows in yes_no(good, ROWS).items():
             outcome = cell.prediction if favorable == "positive" else 1 - cell.prediction
             cells[Cell(cell.group, "", prediction, outcome)] = rows
-    model = configured(outcomes=OUTCOMES, favorable=favorable)
+    model = configured({"person": False}, outcomes=OUTCOMES, favorable=favorable)
     assert holding(last(counts_of(cells), model)) == {("base_rates_diverging", "g00")}
 
 
@@ -96,7 +96,7 @@ def versioned(*ratios):
         by_aggregation=counts.by_aggregation
         | {(Aggregation(AggregationKind.VERSIONS, "g"), ""): bucket_counts_of(by_version)},
     )
-    return last(counts, configured({"version": "version"}))
+    return last(counts, configured({"version": "version", "person": False}))
 
 
 def test_remembering_trends_between_steps_changes_no_answer():

@@ -144,7 +144,9 @@ def test_metrics_agree_with_other_libraries(check, seed):
 
 
 def test_every_metric_in_the_catalogue_is_checked_against_another_library():
-    assert check_binary(4) | check_regression(4) | check_distributions(4) == set(CATALOGUE)
+    """People and worsening have tests of their own, since they read more than one set of counts."""
+    others = {name for name in CATALOGUE if name == "people" or name.endswith("_worsening")}
+    assert check_binary(4) | check_regression(4) | check_distributions(4) == set(CATALOGUE) - others
 
 
 @pytest.mark.parametrize("seed", [0, 2, 4, 6, 8, 14])

@@ -142,6 +142,8 @@ def test_a_regressions_errors_are_withheld_where_its_outcomes_depend_on_its_pred
             (0, int(NOW - DAY), group, *pair) for pair in zip(predictions.tolist(), recorded_outcomes, strict=True)
         ]
     sqlite.create("predictions", {"id": "int", "ts": "int", "g": "text", "pred": "float", "label": "float"}, rows)
-    for group in sqlite.groups({"task": "regression", "outcomes": {"favorable": None, **options}}).values():
+    for group in sqlite.groups(
+        {"task": "regression", "predictions": {"id": None}, "outcomes": {"favorable": None, **options}}
+    ).values():
         assert [group["withheld"].get(name) for name in ("mean_error_gap", "mean_absolute_error")] == [reason] * 2
         assert group["mean_prediction_gap"] is not None

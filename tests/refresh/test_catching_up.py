@@ -9,7 +9,7 @@ from exporter.report.status import Status, headline, model_summary
 from exporter.state.database import StateDatabase
 from tests.stores import DAY, HOUR, NOW, at
 
-MODEL = {"outcomes": None, "predictions": {"id": None}, "min_group_size": 30}
+MODEL = {"outcomes": None, "predictions": {"id": None, "person": False}, "min_group_size": 30}
 COLUMNS = {"ts": "int", "g": "text", "pred": "int"}
 
 
@@ -60,6 +60,25 @@ def test_a_fair_load_that_writes_refusals_first_opens_no_breach(sqlite, watch_of
     assert seen.strip(".") == "c" * len(seen.strip("."))
     assert seen[8] + seen[-1] == "c."
     assert watch.scrape().value("fairness_predictions", window="30d", group="b") == 20 * 480
+
+
+def test_a_load_at_three_times_the_usual_traffic_is_still_waited_for(sqlite, watch_of):
+    watch = watch_of(days(5, 0.5, per_day=5760) + days(0.4, 0, per_day=5760), MODEL | {"windows": ["1d"]})
+    late = sorted(days(0.5, 0.4, per_day=5760), key=lambda row: (row[1], row[2]))
+    seen = ""
+    for start in range(0, len(late), 24):
+        sqlite.insert("predictions", late[start : start + 24])
+        seen += minutes(watch, 1)
+    assert set(seen.lstrip(".")) == {"c"}
+
+
+def test_changed_predictions_of_a_regression_are_a_large_change_although_some_rows_go(sqlite, watch_of):
+    rows = [(seconds, group, 100.0 + approved) for seconds, group, approved in days(5, 0)]
+    watch = watch_of(rows, MODEL | {"task": "regression"}, COLUMNS | {"pred": "float"})
+    changed = f"g = 'a' AND ts BETWEEN {NOW - 3 * DAY} AND {NOW - 2 * DAY}"
+    sqlite.execute(f"UPDATE predictions SET pred = pred * 0.3 WHERE {changed}")
+    sqlite.execute(f"DELETE FROM predictions WHERE {changed} AND ts % {HOUR} = 0")
+    assert "c" in minutes(watch, 8)
 
 
 def test_the_page_is_not_green_while_it_catches_up(sqlite, watch_of):

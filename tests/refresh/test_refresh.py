@@ -70,6 +70,41 @@ class TestALargeSource:
         before, after = cached(watch), counted_from_scratch(watch)
         assert (before - after).total() < 0.03 * PER_DAY / 4  # the search may end at an hour that had none
 
+    def test_single_rare_events_are_counted_without_inserted_at(self, sqlite):
+        fill(sqlite)
+        sqlite.execute("DELETE FROM outcomes WHERE pid % 501 > 0")
+        watch = sqlite.watch(MODEL)
+        watch.refresh()
+        sqlite.execute("DELETE FROM outcomes WHERE pid = 501 * 21")
+        assert 1 < max(run(watch, 8)) < 6
+        assert cached(watch) == counted_from_scratch(watch)
+
+    def test_a_nightly_batch_beside_steady_traffic_is_sampled_too(self, sqlite):
+        fill(sqlite)
+        sqlite.execute(f"UPDATE predictions SET ts = ts / {DAY} * {DAY} + 8220 + id % 600 WHERE id % 10 = 3")
+        watch = sqlite.watch(MODEL)
+        watch.refresh()
+        sqlite.execute("UPDATE predictions SET pred = 1 - pred WHERE id % 10 = 3")
+        run(watch, 8)
+        assert cached(watch) == counted_from_scratch(watch)
+
+    def test_a_withheld_attribute_returns_once_its_values_are_mended(self, sqlite):
+        watch = started(sqlite)
+        sqlite.execute(f"UPDATE predictions SET g = g || id WHERE {day(6)}")
+        run(watch, 8)
+        assert watch.monitor.health.problems
+        sqlite.execute("UPDATE predictions SET g = SUBSTR(g, 1, 1)")
+        run(watch, 16)
+        assert cached(watch) == counted_from_scratch(watch)
+
+    @on_postgresql
+    def test_a_bad_time_that_arrives_later_is_reported_at_the_next_probe(self, store):
+        watch = started(store)
+        store.insert("predictions", [(10**6, -1, "a", 1), (10**6 + 1, None, "a", 1)])
+        wait_until(
+            lambda: watch.refresh(8 * 60).value("fairness_unusable_rows", reason="invalid_time") == 2, what="both"
+        )
+
     @pytest.mark.parametrize("batch_at", [0, 2 * HOUR + 1800])
     def test_nightly_batches_are_sampled_by_id(self, store, batch_at, monkeypatch):
         monkeypatch.setattr("exporter.source.dialects.postgresql.PostgreSQL.table_version", lambda *_: None)
@@ -169,6 +204,14 @@ class TestALargeSource:
         assert max(counted) <= DAY
         write(f"UPDATE predictions SET pred = 1 WHERE {day(6)}")
         run(watch, 1)
+        assert cached(watch) == counted_from_scratch(watch)
+
+    @on_postgresql
+    def test_postgresql_counters_show_a_rewrite_that_the_sample_misses(self, store):
+        watch = started(store)
+        wait_until(lambda: watch.refresh(8 * 60) and watch.monitor.count_cache.tables.versions[0], what="the counters")
+        store.execute(f"UPDATE predictions SET pred = 1 - pred WHERE ts % {HOUR} > 3000 AND {day(6)}")
+        wait_until(lambda: watch.refresh(60) and watch.monitor.count_cache.whole_recount_at > NOW, what="a recount")
         assert cached(watch) == counted_from_scratch(watch)
 
     @on_postgresql

@@ -10,7 +10,7 @@ from exporter.daemon.monitor import share_scans
 from exporter.source.connection import Session, open_sources
 from exporter.state.database import StateDatabase
 from tests.refresh.logs import MODEL as JOINED
-from tests.refresh.logs import day, fill
+from tests.refresh.logs import day, fill, run
 from tests.stores import DAY, MODEL, NOW, Watch, merged
 
 WHERES = {
@@ -81,6 +81,31 @@ def test_a_change_is_found_for_all_and_holds_back_only_the_models_that_it_touche
     assert {name: {line for line in each if "fairness_breach" not in line} for name, each in lines.items()} == {
         name: {line for line in each if "fairness_breach" not in line} for name, each in alone.items()
     }
+
+
+@pytest.mark.usefixtures("large")
+def test_a_model_that_is_too_small_for_the_sample_refreshes_by_itself(sqlite, monkeypatch):
+    monkeypatch.setattr("exporter.refresh.shared.FEW_ROWS", 1000)
+    fill(sqlite)
+    wheres = {"small": "id % 200 = 0", "large": "id % 200 > 0"}
+    together = watches(sqlite, wheres, shared=True)
+    served(together)
+    served(together)
+    small, large = (together[name].monitor.count_cache for name in wheres)
+    assert (small.whole_recount_at, large.whole_recount_at) == (NOW + 60, NOW + 60)
+    assert (small.probed, large.probed) == (NOW + 120, NOW + 60)
+
+
+@pytest.mark.usefixtures("large")
+def test_a_model_that_is_retired_while_it_catches_up_leaves_no_recounts_behind(sqlite):
+    fill(sqlite)
+    together = watches(sqlite, {name: WHERES[name] for name in ("even", "odd")}, shared=True)
+    served(together)
+    sqlite.execute(f"UPDATE predictions SET pred = 1 WHERE {day(6)}")
+    served(together, 8 * 60)
+    served(together)
+    together["even"].monitor.retire()
+    assert run(together["odd"], 9)[-3:] == [1, 1, 1]
 
 
 def test_many_models_take_no_more_counting_statements_than_two(sqlite, counts_of_table):
