@@ -55,6 +55,12 @@ def count_with_noun(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{plural}"
 
 
+def limits_in_words(least: float | None, most: float | None) -> str:
+    """Returns the limits that are given, as in "at least 0.8 and at most 1.25"."""
+    sides = {"at least": least, "at most": most}
+    return " and ".join(f"{side} {limit:g}" for side, limit in sides.items() if limit is not None)
+
+
 def column_name(column: Column) -> str:
     """Returns what to call a column in a sentence. An SQL expression has no name of its own."""
     return column.name or "the expression"

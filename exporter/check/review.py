@@ -3,21 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from exporter.alarms.evaluation import assess
+from exporter.alarms.evaluation import assess, with_what_they_show
+from exporter.alarms.notices import notices
+from exporter.check.acceptances import describe_acceptances
 from exporter.check.notes import Note, column_name, error, fact, join_with_and, warning
+from exporter.check.people import describe_people
 from exporter.check.tables import id_faults, index_advice, outcome_faults, time_faults
-from exporter.check.traffic import describe_rules, describe_traffic
+from exporter.check.traffic import describe_baseline, describe_rules, describe_traffic
 from exporter.config.columns import Outcomes
 from exporter.config.model import aggregations_of
 from exporter.config.resolve import ResolvedModel
 from exporter.config.types import Sql
 from exporter.core.durations import format_duration, format_instant
-from exporter.metrics.spec import Window, windows_at
+from exporter.metrics.spec import windows_at
+from exporter.refresh.cache import closed_before
 from exporter.source.connection import Database
 from exporter.source.dialects.base import ColumnType
 from exporter.source.features import count_features
+from exporter.source.people import with_people_of_windows
 from exporter.source.query.validation import describe_too_many_values, verify_values_and_rates
-from exporter.source.reader import Progress, Reader, count_between
+from exporter.source.reader import Progress, Reader, count_between_and_by_bucket
 from exporter.source.schema.inspection import count_rows, summarise_times
 from exporter.source.schema.source_schema import SourceSchema
 from exporter.source.schema.times import EPOCH_UNITS, TimeColumn
@@ -33,7 +38,8 @@ def check_model(
     model = resolved.model
     with database.session():
         yield fact(f"Connected to {database.safe_url}.")
-    reader = Reader(database, resolved.name, model, start_small=False)
+    # Every segment has counts for every bucket, which are too many to fetch in one statement.
+    reader = Reader(database, resolved.name, model, start_small=bool(model.split_by))
     schema = reader.schema
     table, time = schema.predictions, schema.time
     yield from _describe_schema(schema)
@@ -70,16 +76,15 @@ def check_model(
 def _review_counts(
     resolved: ResolvedModel, reader: Reader, as_of: int, now: int, progress: Progress | None
 ) -> Iterator[Note]:
-    """Counts the windows that end at `as_of`, and yields the notes on their ids, outcomes, groups and rules.
+    """Counts the windows that end at `as_of`, and yields the notes on their ids, people, groups and rules.
 
-    The rows are counted once, in the few intervals between the edges of the windows and not bucket by bucket.
+    The rows are counted by bucket, as the daemon counts them, since only that shows a panel or a renamed group.
     """
     schema, width = reader.schema, reader.width
     windows = windows_at(resolved.spec, width, as_of)
-    edges = sorted({bucket for window in windows for bucket in (*window.recent, *window.matured)})
-    edge_times = [bucket * width for bucket in edges]
-    start, stop = edge_times[0], edge_times[-1]
-    counts = count_between(reader, aggregations_of(resolved.model), edge_times, progress)
+    longest = windows[-1]
+    start, stop = longest.matured[0] * width, longest.recent[1] * width
+    _, counts = count_between_and_by_bucket(reader, aggregations_of(resolved.model), [start, stop], progress)
     labelled = any(cell.labelled for bucket_counts in counts.by_aggregation.values() for cell in bucket_counts.cells)
     yield from id_faults(schema, start, stop)
     yield from outcome_faults(schema, start, now, labelled=labelled)
@@ -88,14 +93,16 @@ def _review_counts(
     counts = replace(counts, feature_counts=count_features(reader, counts, window_starts, stop, progress))
     yield from map(error, describe_too_many_values(resolved.name, resolved.model, counts.all_too_many_values))
 
-    def in_intervals(span: tuple[int, int]) -> tuple[int, int]:
-        return edges.index(span[0]), edges.index(span[1])
-
-    # Each interval is one bucket of these counts, so the windows are renumbered to match.
-    renumbered = [Window(window.name, in_intervals(window.recent), in_intervals(window.matured)) for window in windows]
-    evaluation = assess(counts, resolved.spec, resolved.rules, renumbered, as_of)
+    closed = min(closed_before(now, width, resolved.spec.complete_after), stop // width)
+    counts = with_what_they_show(replace(counts, closed=closed), resolved.spec, start // width)
+    counts = with_people_of_windows(reader, counts, windows, stop)
+    evaluation = assess(counts, resolved.spec, resolved.rules, windows, now)  # acceptances expire by today's date
+    yield from describe_people(schema, counts, longest)
     yield from describe_traffic(resolved, counts, evaluation)
     yield from describe_rules(evaluation)
+    yield from describe_baseline(resolved, counts, evaluation)
+    yield from describe_acceptances(counts, evaluation)
+    yield from map(warning, notices(evaluation))
 
 
 def _describe_schema(schema: SourceSchema) -> Iterator[Note]:

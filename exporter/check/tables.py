@@ -5,13 +5,25 @@ from collections.abc import Iterator
 from sqlalchemy.exc import SQLAlchemyError
 
 from exporter.check.notes import Note, column_name, count_with_noun, error, fact, join_with_and, warning
+from exporter.check.people import person_setting
+from exporter.core.durations import HOUR
 from exporter.source.dialects.base import ColumnType
-from exporter.source.schema.inspection import Indexes, TimeSummary, matching_ids, summarise_ids, summarise_times
+from exporter.source.query.selection import REDELIVERY
+from exporter.source.schema.inspection import (
+    IdSummary,
+    Indexes,
+    TimeSummary,
+    is_named_like_a_person,
+    matching_ids,
+    summarise_ids,
+    summarise_times,
+)
 from exporter.source.schema.source_schema import SourceSchema
 from exporter.source.schema.tables import Column, Table
 from exporter.source.schema.times import TimeColumn
 
 _TOLERATED_UNMATCHED = 0.01  # the share of outcomes that may lack a prediction, since old predictions get purged
+_PLAUSIBLE_DELIVERIES = 3  # with more rows than this for each id, the ids may be those of people
 
 
 def time_faults(time: TimeColumn, found: TimeSummary, consequence: str) -> Iterator[Note]:
@@ -37,13 +49,23 @@ def id_faults(schema: SourceSchema, start: int, stop: int) -> Iterator[Note]:
     key, name = schema.id.key, column_name(schema.id)
     ids = summarise_ids(schema.predictions, schema.id, schema.time.within(start, stop))
     among = f"of {count_with_noun(ids.rows, 'row')} looked at"
-    if ids.repeated:
+    if ids.repeated and schema.model.has_id_of_each_prediction:
         yield warning(
-            f"{key}: {name} repeats an earlier id in {ids.repeated:,} {among}, and each row counts as a prediction; "
-            "if they are retries, keep one of each with query or where"
+            f"{key}: {name} repeats an earlier id in {ids.repeated:,} {among}; a row that comes within "
+            f"{REDELIVERY // HOUR} hours of the last with its id and groups is taken for the same prediction, "
+            f"which counts once{_advice_on_repeated_ids(schema, schema.id, ids)}"
         )
     if ids.null and schema.outcomes:
         yield warning(f"{key}: {name} is NULL in {ids.null:,} {among}, which can never get an outcome")
+
+
+def _advice_on_repeated_ids(schema: SourceSchema, column: Column, ids: IdSummary) -> str:
+    """Returns a last sentence for ids that look like those of people, by their name or by how often they repeat."""
+    rows_per_id = (ids.rows - ids.null) / (ids.rows - ids.null - ids.repeated)
+    if not is_named_like_a_person(column.name or "") and rows_per_id <= _PLAUSIBLE_DELIVERIES:
+        return ""
+    fix = "name each prediction's own id instead" if schema.person else f"write {person_setting(column)}"
+    return f". If {column_name(column)} says who each row is about, {fix}, so that all of a person's predictions count"
 
 
 def outcome_faults(schema: SourceSchema, start: int, now: int, *, labelled: bool) -> Iterator[Note]:

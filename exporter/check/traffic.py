@@ -6,15 +6,29 @@ from collections.abc import Iterator
 from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.rules import Rule
 from exporter.alarms.unjudged_rules import advice_on, commonest_reason, unjudged_rules, withheld_groups
-from exporter.check.notes import Note, count_with_noun, error, fact, join_with_and, warning
+from exporter.check.notes import Note, count_with_noun, error, fact, join_with_and, limits_in_words, warning
 from exporter.config.resolve import ResolvedModel
-from exporter.core.counts import ABSENT_POSITIVE, NEGATIVE, POSITIVE, TOTAL, Aggregation, AggregationKind, Cell, Counts
+from exporter.core.counts import (
+    ABSENT_POSITIVE,
+    DUPLICATE,
+    NEGATIVE,
+    POSITIVE,
+    TOTAL,
+    Aggregation,
+    AggregationKind,
+    Cell,
+    Counts,
+    CountsByAggregation,
+)
+from exporter.core.durations import format_instant
 from exporter.core.errors import suggest
 from exporter.core.values import AMBIGUOUS_GROUP, MISSING
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.measure import UNUSABLE_REASONS
 from exporter.metrics.metric_kinds import Comparison
+from exporter.metrics.results import Reason
 from exporter.metrics.spec import AttributeSpec
+from exporter.metrics.worsening import Worsening
 
 # Labels are suspected of being reversed only with this many outcomes for each prediction, and this wide a gap.
 _MIN_OUTCOMES = 100
@@ -24,8 +38,8 @@ _REVERSED_GAP = 0.1
 def describe_traffic(resolved: ResolvedModel, counts: Counts, evaluation: Evaluation) -> Iterator[Note]:
     """Yields the notes on the predictions, outcomes and groups of the longest window."""
     key, window = f"models.{resolved.name}", evaluation.windows[-1]
-    recent = _rows_by_cell(counts, TOTAL, window.recent)
-    matured = _rows_by_cell(counts, TOTAL, window.matured)
+    recent = _rows_by_cell(counts.by_aggregation, window.recent)
+    matured = _rows_by_cell(counts.by_aggregation, window.matured)
     positive = sum(rows for cell, rows in recent.items() if cell.prediction == POSITIVE)
     share = f", {positive / recent.total():.1%} of them positive" if recent and resolved.model.task == "binary" else ""
     segments = f", in {count_with_noun(len(counts.segments), 'segment')}" if resolved.model.split_by else ""
@@ -43,25 +57,45 @@ def describe_traffic(resolved: ResolvedModel, counts: Counts, evaluation: Evalua
     for reason, rows in evaluation.unusable.items():
         if rows and reason != "invalid_time":  # the notes on the time column say more about those
             yield warning(f"{key}: {count_with_noun(rows, 'row')} left out as {reason}. {UNUSABLE_REASONS[reason]}")
-    whole_span = (window.matured[0], window.recent[1])
     for attribute in resolved.spec.attributes:
-        aggregation = Aggregation(AggregationKind.OUTCOMES, attribute.name)
-        groups = Counter[str]()
-        for cell, rows in _rows_by_cell(counts, aggregation, whole_span).items():
-            groups[cell.group] += rows
-        if groups:
-            yield from _describe_groups(resolved, attribute, groups)
+        if groups := rows_by_group(counts, attribute.name):
+            common = groups_to_name(counts, attribute.name, resolved.spec.min_group_size)
+            yield from _describe_groups(resolved, attribute, groups, common)
         yield from _describe_non_answers(evaluation, attribute.name)
 
 
-def _rows_by_cell(counts: Counts, aggregation: Aggregation, span: tuple[int, int]) -> Counter[Cell]:
-    """Counts the rows of each cell of an aggregation over a span of buckets, summed over all segments."""
+def rows_by_group(counts: Counts, attribute: str, segment: str | None = None) -> Counter[str]:
+    """Counts the rows of each of an attribute's groups, in one segment or in all."""
+    rows = Counter[str]()
+    for name in counts.segments if segment is None else [segment]:
+        if bucket_counts := counts.by_aggregation.get((Aggregation(AggregationKind.OUTCOMES, attribute), name)):
+            for cell, number in bucket_counts.rows_by_cell().items():
+                rows[cell.group] += round(number)
+    return +rows
+
+
+def groups_to_name(counts: Counts, attribute: str, fewest: int) -> list[str]:
+    """Returns the groups with at least `fewest` people, the largest first. A rarer name could identify someone."""
+    rows = rows_by_group(counts, attribute)
+    people = rows
+    if counts.people:
+        people = Counter[str]()
+        for segment in counts.segments:
+            counted = counts.people.by_group(attribute, segment)
+            # One person may be in several segments, so the largest number is taken and not the sum.
+            people |= rows_by_group(counts, attribute, segment) if counted is None else Counter(counted)
+    return [group for group, _ in rows.most_common() if people[group] >= fewest or group == MISSING]
+
+
+def _rows_by_cell(by_aggregation: CountsByAggregation, span: tuple[int, int]) -> Counter[Cell]:
+    """Counts everyone's rows in each cell over a span of buckets, in all segments and without the duplicates."""
     rows = Counter[Cell]()
-    for (candidate, _segment), bucket_counts in counts.by_aggregation.items():
-        if candidate == aggregation:
+    for (aggregation, _segment), bucket_counts in by_aggregation.items():
+        if aggregation == TOTAL:
             totals = bucket_counts.total(*span)[:, 0].tolist()  # the first measure is the number of rows
             for cell, total in zip(bucket_counts.cells, totals, strict=True):
-                rows[cell] += round(total)
+                if cell.prediction != DUPLICATE:
+                    rows[cell] += round(total)
     return +rows  # drops the empty cells
 
 
@@ -78,14 +112,15 @@ def _worse_than_chance(matured: Counter[Cell]) -> bool:
     return positive[NEGATIVE] / known[NEGATIVE] - positive[POSITIVE] / known[POSITIVE] > _REVERSED_GAP
 
 
-def _describe_groups(resolved: ResolvedModel, attribute: AttributeSpec, groups: Counter[str]) -> Iterator[Note]:
+def _describe_groups(
+    resolved: ResolvedModel, attribute: AttributeSpec, groups: Counter[str], common: list[str]
+) -> Iterator[Note]:
     """Yields the shares of an attribute's groups, and a note for each group in the config that never occurs.
 
-    The name of a group with fewer than `min_group_size` rows could identify someone, so it is counted and not shown.
+    Only the `common` groups are named. The others are counted.
     """
     name, reference = attribute.name, attribute.reference
-    total, min_size = groups.total(), resolved.spec.min_group_size
-    common = [group for group, rows in groups.most_common() if rows >= min_size or group == MISSING]
+    total = groups.total()
     shares = [f'"{group}" {groups[group] / total:.1%}' for group in common]
     if rare := len(groups) - len(common):
         shares.append(count_with_noun(rare, "rare name"))
@@ -125,15 +160,16 @@ def describe_rules(evaluation: Evaluation) -> Iterator[Note]:
     key = f"models.{evaluation.spec.model}.rules"
     if not evaluation.rules:
         yield warning(f"{key}: there are none, so no alarm can be raised")
-    unjudged = {(entry.rule, entry.attribute): entry.advice for entry in unjudged_rules(evaluation)}
+    unjudged = {(entry.rule, entry.attribute): entry for entry in unjudged_rules(evaluation)}
     for rule in evaluation.rules:
         judged = []
         warnings = list(_warn_if_parity_breaks(key, rule))
         for attribute in rule.attributes:
             name = attribute or "feature"
-            if advice := unjudged.get((rule, attribute)):
+            if entry := unjudged.get((rule, attribute)):
+                cause = "baseline" if entry.reason is Reason.NO_BASELINE else "traffic"
                 warnings.append(
-                    warning(f"{key}: with this traffic, {_title(rule)} is never judged by {name}. {advice}")
+                    warning(f"{key}: with this {cause}, {_title(rule)} is never judged by {name}. {entry.advice}")
                 )
             else:
                 judged.append(name)
@@ -141,6 +177,22 @@ def describe_rules(evaluation: Evaluation) -> Iterator[Note]:
         if judged:
             yield fact(f"The rule {_title(rule)} is judged by {join_with_and(judged)}.")
         yield from warnings
+
+
+def describe_baseline(resolved: ResolvedModel, counts: Counts, evaluation: Evaluation) -> Iterator[Note]:
+    """Yields the size of the baseline that `max_worsening` compares with, and warns if it is empty or unfinished."""
+    baseline, key = resolved.model.baseline, f"models.{resolved.name}.baseline"
+    has_rule = any(isinstance(CATALOGUE[rule.metric], Worsening) for rule in evaluation.rules)
+    if not (has_rule and baseline and counts.feature_counts):
+        return
+    rows = _rows_by_cell(counts.feature_counts.baseline, (0, 2)).total()  # the matured rows, and the rest
+    period = f"from {format_instant(baseline.since)} up to {format_instant(baseline.until)}"
+    if not rows:
+        yield warning(f"{key}: no prediction was made {period}, so max_worsening is never judged; move since and until")
+        return
+    yield fact(f"Worsening is measured against the {count_with_noun(rows, 'prediction')} {period}.")
+    if baseline.until > evaluation.at:
+        yield warning(f"{key}.until: is in the future, so a worsening before then becomes part of the baseline")
 
 
 def _warn_if_parity_breaks(key: str, rule: Rule) -> Iterator[Note]:
@@ -169,5 +221,4 @@ def _warn_of_withheld_groups(key: str, evaluation: Evaluation, rule: Rule, attri
 def _title(rule: Rule) -> str:
     """Returns the rule in words, such as "disparate_impact at least 0.8 over 30d"."""
     of_class = f" of class {rule.class_}" if rule.class_ else ""
-    limits = [f"at least {limit:g}" if side == "min" else f"at most {limit:g}" for side, limit in rule.limits.items()]
-    return f"{rule.metric}{of_class} {' and '.join(limits)} over {rule.window}"
+    return f"{rule.metric}{of_class} {limits_in_words(rule.min, rule.max)} over {rule.window}"

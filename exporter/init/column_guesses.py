@@ -1,4 +1,4 @@
-"""Guesses which columns hold the time, the ids, the protected attributes, the segment and the model's version."""
+"""Guesses which columns hold the time, the ids, the person, the protected attributes, the segment and the version."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -12,11 +12,17 @@ from exporter.init.vocabulary import (
     columns_named,
     showable_values,
     vocabulary,
-    words,
 )
 from exporter.init.yaml_entries import ConfigEntry
 from exporter.source.dialects.base import ColumnType
-from exporter.source.schema.inspection import FEW_VALUES, ColumnContents, matching_ids
+from exporter.source.schema.inspection import (
+    FEW_VALUES,
+    ColumnContents,
+    is_named_like_a_person,
+    is_named_like_an_individual,
+    matching_ids,
+    words,
+)
 from exporter.source.schema.times import EPOCH_UNITS, TimeColumn
 
 _TIME = vocabulary("time timestamp ts at on date day datetime epoch ms millis created when")
@@ -43,7 +49,6 @@ _MAX_SHOWN = 8
 
 _TENANT = vocabulary("customer tenant client employer company org organization organisation account workspace model")
 _TENANT_NAME = _TENANT | vocabulary("id uuid key name code slug")
-_MIN_ROWS_PER_SEGMENT = 200  # with fewer, the "customers" are probably individual people
 
 
 def time_columns(columns: Sequence[ColumnContents]) -> list[ColumnContents]:
@@ -92,9 +97,42 @@ def _time_format(time: TimeColumn) -> str:
 
 
 def id_columns(columns: Sequence[ColumnContents]) -> list[ColumnContents]:
-    """Returns the columns that are named like an id and whose values nearly all differ, the likeliest first."""
-    found = [column for column in columns_named(columns, _ID) if column.distinct >= 0.95 * column.filled]
+    """Returns the columns that are named like an id and whose values nearly all differ, the likeliest first.
+
+    A person's id is left out even if it has not repeated yet, or their next prediction would be taken for a duplicate.
+    """
+    named = [column for column in columns_named(columns, _ID) if not is_named_like_a_person(column.name)]
+    found = [column for column in named if column.distinct >= 0.95 * column.filled]
     return sorted(found, key=lambda column: (column.name.lower() != "id", -column.distinct))
+
+
+def identity_entries(
+    ids: Sequence[ColumnContents], people: Sequence[ColumnContents], join: JoinGuess | None
+) -> list[ConfigEntry]:
+    """Returns the entries `id` and `person`, as far as there are columns for them."""
+    if join and join.prediction_id in people:
+        name = join.prediction_id.name
+        comment = "the same as id, so that a person's further rows are not taken for duplicates"
+        return [
+            ConfigEntry("id", name, "outcomes are joined on it, so each holds for all of a person's predictions"),
+            ConfigEntry("person", name, comment),
+        ]
+    entries = [ConfigEntry("id", column.name) for column in ([join.prediction_id] if join else ids[:1])]
+    return [*entries, _person_entry(*people)] if people else entries
+
+
+def _person_entry(best: ColumnContents, *rivals: ColumnContents) -> ConfigEntry:
+    """Returns the `person` entry. It is commented out if the whole column shows that nobody has repeated yet."""
+    if best.repeats:
+        comment = f"who each row is about: {best.filled:,} rows seen are of {best.distinct:,} people"
+    elif best.seen_in_full:
+        return ConfigEntry("person", best.name, "use this if someone can be scored twice", commented_out=True)
+    else:
+        comment = "who each row is about, by its name alone; write false if nobody is ever scored twice"
+    if rivals:
+        comment += f"; or is it {', '.join(rival.name for rival in rivals)}?"
+    is_clear = best.repeats and is_named_like_an_individual(best.name) and best.distinct > FEW_VALUES and not rivals
+    return ConfigEntry("person", best.name, comment, guess=not is_clear)
 
 
 class JoinGuess(NamedTuple):
@@ -114,12 +152,25 @@ class _NameMatch(IntEnum):
     SAME_NAME = 3
 
 
-def find_join(ids: Sequence[ColumnContents], outcome_columns: Sequence[ColumnContents]) -> JoinGuess | None:
+def find_join(
+    ids: Sequence[ColumnContents], people: Sequence[ColumnContents], outcome_columns: Sequence[ColumnContents]
+) -> JoinGuess | None:
+    """Returns the join on a prediction's own id, or on its person if the names speak more clearly for that."""
+    by_person = _best_join(people, [column for column in outcome_columns if is_named_like_a_person(column.name)])
+    taken = by_person and by_person.outcome_id
+    outcome_ids = [column for column in columns_named(outcome_columns, _ID) if column is not taken]
+    by_id = _best_join(ids, outcome_ids)
+    if by_id and by_person:
+        return max(by_id, by_person, key=lambda join: join.confident)
+    return by_id or by_person or _best_join(people, outcome_ids)
+
+
+def _best_join(ids: Sequence[ColumnContents], outcome_ids: Sequence[ColumnContents]) -> JoinGuess | None:
     """Returns the best-named pair of id columns whose values match.
 
     The names alone decide where the values cannot be compared, because the types differ or there are no outcomes yet.
     """
-    pairs = [(prediction_id, column) for prediction_id in ids for column in columns_named(outcome_columns, _ID)]
+    pairs = [(prediction_id, column) for prediction_id in ids for column in outcome_ids]
     pairs.sort(key=lambda pair: _name_match(*pair), reverse=True)
     for prediction_id, outcome_id in pairs[:_MAX_JOINS_TRIED]:
         names_agree = _name_match(prediction_id, outcome_id) >= _NameMatch.NAMES_THE_TABLE
@@ -213,7 +264,7 @@ def find_segment_column(columns: Sequence[ColumnContents]) -> ColumnContents | N
     """
     for column in columns_named(columns, _TENANT):
         names_only_the_tenant = words(column.name) <= _TENANT_NAME
-        if names_only_the_tenant and 1 < column.distinct <= min(FEW_VALUES, column.filled / _MIN_ROWS_PER_SEGMENT):
+        if names_only_the_tenant and column.distinct > 1 and column.could_be_segments:
             return column
     return None
 

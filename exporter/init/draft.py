@@ -19,6 +19,7 @@ from exporter.init.column_guesses import (
     find_segment_column,
     find_version_column,
     id_columns,
+    identity_entries,
     time_columns,
     time_entries,
 )
@@ -36,6 +37,7 @@ from exporter.source.schema.inspection import (
     ColumnContents,
     contents_of,
     count_rows,
+    person_columns,
     predictions_with_outcomes,
     summarise_times,
 )
@@ -92,14 +94,13 @@ def _model_entries(table: Table, outcomes_table: Table | None, now: int) -> list
     columns = contents_of(table)
     times = time_columns(columns)
     ids = id_columns(columns)
+    people = person_columns(columns)
     prediction = guess_prediction(columns)
-    unused = [column for column in columns if column not in (*times, *ids, *prediction.columns)]
-    label = None
+    unused = [column for column in columns if column not in (*times, *ids, *people, *prediction.columns)]
+    label = join = None
     if outcomes_table:
         outcome_columns = contents_of(outcomes_table)
-        join = find_join(ids, outcome_columns)
-        if join:
-            ids = [join.prediction_id]
+        join = find_join(ids, people, outcome_columns)
         outcomes = outcomes_in_own_table(outcomes_table, outcome_columns, join, prediction.polarity)
     else:
         label = find_label(unused, own_table=False)
@@ -107,9 +108,7 @@ def _model_entries(table: Table, outcomes_table: Table | None, now: int) -> list
     segment = find_segment_column(unused)
     version = find_version_column(unused)
 
-    predictions = [ConfigEntry("table", table.name)]
-    if ids:
-        predictions.append(ConfigEntry("id", ids[0].name))
+    predictions = [ConfigEntry("table", table.name), *identity_entries(ids, people, join)]
     predictions += [*time_entries(times), *prediction.entries]
     if version:
         predictions.append(ConfigEntry("version", version.name))

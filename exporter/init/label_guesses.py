@@ -19,10 +19,9 @@ from exporter.init.vocabulary import (
     polarity_of,
     showable_values,
     vocabulary,
-    words,
 )
 from exporter.init.yaml_entries import ConfigEntry
-from exporter.source.schema.inspection import ColumnContents
+from exporter.source.schema.inspection import ColumnContents, words
 from exporter.source.schema.tables import Table
 
 _PREDICTED = vocabulary("prediction predicted pred yhat hat recommendation")

@@ -1,11 +1,10 @@
 """The words by which `init` guesses what a column holds, and whether a value is good or bad for the person."""
 
-import re
 from collections.abc import Iterable
 from enum import IntEnum
 
 from exporter.core.values import normalise_answer
-from exporter.source.schema.inspection import ColumnContents
+from exporter.source.schema.inspection import ColumnContents, words
 
 MAX_CLASSES = 12  # a column with more distinct values is not taken for a prediction or a label
 _MIN_ROWS_TO_SHOW = 30  # a rarer value could identify someone
@@ -41,11 +40,6 @@ BIRTH = vocabulary("birth dob born birthdate birthday")
 _GOOD = GRANTS | GOOD_OUTCOMES
 _BAD = REFUSALS | FLAGS | BAD_OUTCOMES | {"risk"}
 _NEGATIONS = vocabulary("not no non never")
-
-
-def words(name: str) -> frozenset[str]:
-    """Returns the lower-case words of a name in snake_case, camelCase or plain text."""
-    return frozenset(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def polarity_of(text: str) -> Polarity:

@@ -6,23 +6,12 @@ import time
 
 import pytest
 
-from tests.cli.logs import APART, COLUMNS, ago, rows, run_alone, save
+from tests.cli.logs import APART, COLUMNS, ago, rows, run_alone
 from tests.stores import DAY, MODEL, merged
 
 OUTCOMES = {"prediction_id": "int", "label": "int", "loaded": "time"}
 ORDERED = merged(APART, {"outcomes": {"inserted_at": "loaded"}})
 INDEXED = pytest.mark.parametrize("store", ["sqlite", "postgres", "mariadb"], indirect=True)
-
-
-@pytest.fixture
-def check(cli):
-    def run(store, changes=None, status=0):
-        save(store, changes)
-        result = cli("check")
-        assert result.returncode == status, result
-        return result.stdout + result.stderr
-
-    return run
 
 
 def test_sound_data_is_described_and_nothing_is_written(sqlite, check):
@@ -47,6 +36,8 @@ def test_faults_of_times_and_ids_are_counted(store, check):
     assert "predictions.time: ts is NULL in 2 rows" in said
     assert "predictions.time: ts is in the future in 1 row;" in said
     assert "id repeats an earlier id in 3 of 404 rows" in said
+    assert "is taken for the same prediction, which counts once\n" in said
+    assert "holds 401 predictions" in said
     assert "id is NULL in 1 of 404 rows" in said
     assert "outcomes.id: 6 of the first 107 rows of outcomes match no prediction's id" in said
     assert "inserted_at: loaded is NULL in 6 rows" in said
@@ -96,7 +87,7 @@ def test_a_rule_that_cannot_be_judged_is_named_with_the_reason(sqlite, check):
     sqlite.create("predictions", COLUMNS, rows(40) + [(100 + i, *row[1:]) for i, row in enumerate(rows(400, days=20))])
     rules = [{"metric": "disparate_impact", "min": 0.8, "window": window} for window in ("7d", "30d")]
     said = check(sqlite, {"rules": rules, "min_group_size": 30})
-    assert "disparate_impact at least 0.8 over 7d is never judged by g. Fewer rows than min_group_size" in said
+    assert "disparate_impact at least 0.8 over 7d is never judged by g. Fewer people than min_group_size" in said
     assert "The rule disparate_impact at least 0.8 over 30d is judged by g." in said
 
 

@@ -231,3 +231,62 @@ def test_a_password_file_is_named_and_odd_types_are_passed_over(store, init, pos
     assert (model.predictions.prediction, model.outcomes.id) == ("approved", "prediction_id")
     assert "password_file: secret" in text
     assert postgres.password not in text
+
+
+def repeating(people=150):
+    return ("text", [f"secret-{i % people}" for i in range(N)])
+
+
+@pytest.mark.parametrize(
+    ("name", "is_guess"),
+    [("customer_id", True), ("AccountID", True), ("patient", False), ("userid", False), ("email_address", False)],
+)
+def test_a_repeating_person_is_proposed_and_never_shown(sqlite, init, name, is_guess):
+    create(sqlite, "log", **base(), approved=("int", cycle(1, 0)), **{name: repeating()})
+    model, text = init(sqlite.url)
+    assert (model.predictions.id, model.predictions.person, model.split_by) == ("id", name, None)
+    assert ("person" in marked(text)) == is_guess
+    assert "600 rows seen are of 150 people" in text
+    assert "secret" not in text
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("customer_age", 150), ("user_agent", 150), ("reviewer_email", 20), ("member", 2)]
+)
+def test_other_columns_about_people_are_no_person(sqlite, init, name, values):
+    create(sqlite, "log", **base(), approved=("int", cycle(1, 0)), **{name: repeating(values)})
+    assert "person:" not in init(sqlite.url)[1]
+
+
+def test_an_individual_comes_before_what_may_be_an_organisation(sqlite, init):
+    create(sqlite, "log", **base(), pred=("int", cycle(1, 0)), client_id=repeating(20), candidate_id=repeating(500))
+    model, text = init(sqlite.url)
+    assert model.predictions.person == "candidate_id"
+    assert "person" in marked(text)
+    assert "or is it client_id?" in text
+
+
+def test_a_customer_who_has_not_repeated_yet_is_no_prediction_id(sqlite, init):
+    columns = base()
+    columns["customer_id"] = columns.pop("id")
+    create(sqlite, "log", **columns, approved=("int", cycle(1, 0)))
+    model, text = init(sqlite.url)
+    assert (model.predictions.id, model.predictions.person) == (None, None)
+    assert "# person: customer_id" in text
+
+
+@pytest.mark.parametrize("people", [150, N])
+@pytest.mark.parametrize("name", ["customer_id", "user"])
+def test_a_person_on_whom_outcomes_are_joined_is_also_the_id(sqlite, init, name, people):
+    who = {name: ("int", [i % people for i in range(N)])}
+    create(sqlite, "customer_scores", **base(), approved=("int", cycle(1, 0)), **who)
+    create(sqlite, "results", id=("int", range(N)), **{name: ("int", range(N))}, repaid=("int", cycle(1, 1, 0)))
+    model, _ = init(sqlite.url, "--outcomes-table", "results", table="customer_scores")
+    assert (model.predictions.id, model.predictions.person, model.outcomes.id) == (name, name, name)
+
+
+def test_outcomes_are_joined_on_the_predictions_own_id_where_they_hold_both(sqlite, init):
+    create(sqlite, "log", **base(), approved=("int", cycle(1, 0)), customer_id=repeating())
+    create(sqlite, "results", customer_id=repeating(), prediction_id=("int", range(N)), repaid=("int", cycle(1, 1, 0)))
+    model, _ = init(sqlite.url, "--outcomes-table", "results")
+    assert (model.predictions.id, model.predictions.person, model.outcomes.id) == ("id", "customer_id", "prediction_id")

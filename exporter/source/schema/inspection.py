@@ -1,10 +1,10 @@
-"""Looks into a table without fetching its rows: at its times, its ids, what its columns hold, and its indexes.
+"""Looks into a table without fetching its rows: at its times, its ids, its columns, its people and its indexes.
 
 `check` finds faults with these, and `init` guesses a config from them.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -23,6 +23,7 @@ from exporter.source.schema.times import EARLIEST_EPOCH, LATEST_EPOCH, TimeColum
 FEW_VALUES = 100  # the values of a column are listed only if it has no more than this
 _ENOUGH_ROWS = 100_000  # counting stops here
 _ID_ROWS = 500_000  # how many ids are searched for repeats
+_MIN_ROWS_PER_SEGMENT = 200  # with fewer, the "customers" are probably individual people
 _CLOCK_SKEW = 5 * MINUTE  # a time is in the future only if it is this far ahead
 _MAX_INDEX_NAME = 60  # characters, before the suffix
 
@@ -161,6 +162,20 @@ class ColumnContents:
         """The number of distinct values, as they are stored."""
         return int(self._filled_and_distinct[1])
 
+    @property
+    def repeats(self) -> bool:
+        return self.distinct < self.filled
+
+    @property
+    def seen_in_full(self) -> bool:
+        """Whether the column has values, and all of them were looked at."""
+        return 0 < self.filled < _ENOUGH_ROWS
+
+    @property
+    def could_be_segments(self) -> bool:
+        """Whether the column has few values, with many rows each."""
+        return self.distinct <= min(FEW_VALUES, self.filled / _MIN_ROWS_PER_SEGMENT)
+
     @cached_property
     def span(self) -> tuple[float, float] | None:
         """The least and the greatest value, or None for a column that is not numeric."""
@@ -205,6 +220,87 @@ class ColumnContents:
 
 def contents_of(table: Table) -> list[ColumnContents]:
     return [ColumnContents(table, name) for name in table.column_names]
+
+
+def words(name: str) -> frozenset[str]:
+    """Returns the lower-case words of a name in snake_case, camelCase or plain text."""
+    return frozenset(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+# People
+
+_INDIVIDUAL = (
+    "person|individual|user|applicant|candidate|patient|member|subscriber|borrower|employee|student|claimant|"
+    "defendant|(?:card|policy|account)?holder|email|phone|ssn|mrn"
+)
+_PERSON_OR_ORGANISATION = "customer|cust|client|account|acct|card"
+_IDENTIFIER = "id|uuid|guid|key|ref|reference|number|num|no|code|name|hash|hashed|token|external"
+_WHO = re.compile(f"(?:(?P<individual>{_INDIVIDUAL})|{_PERSON_OR_ORGANISATION})(?:{_IDENTIFIER})?")
+_MAX_KINDS = 12  # a column such as "member" with no more values than this says what kind of person, and not which
+
+
+def is_named_like_a_person(name: str) -> bool:
+    """Returns whether a column's name suggests that it says who a row is about: "customer_id", not "customer_age"."""
+    subject = {word for word in words(name) if not re.fullmatch(_IDENTIFIER, word)}
+    if "email" in subject:
+        subject -= {"address"}
+    return bool(subject) and all(map(_WHO.fullmatch, subject))
+
+
+def is_named_like_an_individual(name: str) -> bool:
+    """Returns whether a name rules out an organisation, as "patient_id" does and "customer_id" does not."""
+    return any(match and match["individual"] for match in map(_WHO.fullmatch, words(name)))
+
+
+def person_columns(columns: Iterable[ColumnContents]) -> list[ColumnContents]:
+    """Returns the columns that may say who each row is about, the likeliest first.
+
+    One that is named like an individual comes first, then one that repeats, and then the one with the most values.
+    """
+
+    def may_hold_people(column: ColumnContents) -> bool:
+        if not column.filled:
+            return column.table.is_empty()
+        holds_kinds = column.distinct <= min(_MAX_KINDS, column.filled / 2)
+        holds_tenants = column.could_be_segments and not is_named_like_an_individual(column.name)
+        return not (holds_kinds or holds_tenants)
+
+    def rank(column: ColumnContents) -> tuple[bool, bool, int]:
+        return is_named_like_an_individual(column.name), column.repeats, column.distinct
+
+    named = [column for column in columns if is_named_like_a_person(column.name)]
+    return sorted(filter(may_hold_people, named), key=rank, reverse=True)
+
+
+@dataclass(frozen=True)
+class PeopleSummary:
+    """How some rows are spread over the people that a column names."""
+
+    people: int
+    rows: int  # that name a person
+    squared_rows: int  # the sum over people of the square of their rows
+    most_rows: int  # of one person
+    rows_without_person: int
+
+
+def summarise_people(schema: SourceSchema, column: Column, condition: str, *, each_id_once: bool) -> PeopleSummary:
+    """Returns the people among all the predictions that meet a condition.
+
+    The first rows would not do, since in a large batch each person comes once before anyone comes again.
+    """
+    columns, count = f"{schema.exact_id(column)} AS who", "COUNT(*)"
+    if each_id_once and schema.id:
+        columns += f", {schema.exact_id(schema.id)} AS e"
+        count = "COUNT(*) - COUNT(e) + COUNT(DISTINCT e)"
+    by_person = (
+        f"SELECT who, CAST({count} AS {schema.dialect.double_type}) AS n "
+        f"FROM ({schema.predictions.select(columns, condition)}) r GROUP BY who"
+    )
+    named = "CASE WHEN who IS NOT NULL THEN n END"
+    sql = f"SELECT COUNT(who), SUM({named}), SUM(n * {named}), MAX({named}), SUM(n) FROM ({by_person}) r"
+    [found] = schema.predictions.database.rows(sql, column.key)
+    people, rows, squared_rows, most_rows, all_rows = (int(number or 0) for number in found)
+    return PeopleSummary(people, rows, squared_rows, most_rows, rows_without_person=all_rows - rows)
 
 
 # Indexes
