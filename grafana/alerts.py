@@ -6,8 +6,10 @@ The messages are in the template language that the two share.
 from dataclasses import dataclass
 from typing import Literal
 
+from exporter.core.durations import DAY
 from exporter.core.values import MISSING
 from exporter.metrics.results import Reason
+from exporter.metrics.worsening import SUFFIX
 
 from .promql import RULE, SUBJECT, any_of, overdue
 
@@ -17,6 +19,9 @@ VALUE_PLACEHOLDER = "<value>"
 # Replicas differ in every other target label, so they raise one alert. Separate installations do not.
 _INSTALLATION = "cluster, namespace, job"
 _MODEL = f"{_INSTALLATION}, model"
+
+_EXPIRY_NOTICE = 14 * DAY
+_INTERSECTION_PARTS = 3  # how many of an intersection's parts are checked for a breach of their own
 
 
 @dataclass(frozen=True)
@@ -44,15 +49,26 @@ def _if_known(text: str) -> str:
     return "{{ if eq <value> <value> }}" + text + "{{ end }}"
 
 
+def _if_worsening(text: str, otherwise: str) -> str:
+    """Returns a template that shows the text for a rule with `max_worsening`, and `otherwise` for any other."""
+    return "{{ if match " + f'"{SUFFIX}" {_METRIC_LABEL}' + " }}" + text + "{{ else }}" + otherwise + "{{ end }}"
+
+
 # These use `.Labels` and not `$labels`, because some Grafana versions expand `$` in provisioned annotations.
 _MODEL_NAME = "{{ .Labels.model }}"
 _MODEL_AND_SEGMENT = _MODEL_NAME + _if_label("segment", " (%)")
 _METRIC = _MODEL_AND_SEGMENT + ": {{ .Labels.metric }}"
+_METRIC_LABEL = "(print .Labels.metric)"  # a string even in Grafana's DatasourceError, which has no such label
+_PLAIN_METRIC = _MODEL_AND_SEGMENT + ": {{ reReplaceAll " + f'"{SUFFIX}" "" {_METRIC_LABEL}' + " }}"
 _FOR_GROUP = _if_label("attribute", " for %") + _if_label("group", " = %")
 _FOR_WHOM = _FOR_GROUP + _if_label("class", ", class %") + _if_label("feature", ", feature %")
 _JOB = _if_label("job", " (job %)")
 _REASON = " ({{ .Labels.reason }})"
-_CURRENT_VALUE = _if_known('It is {{ printf "%.3g" <value> }} over {{ .Labels.window }}. ')
+_CURRENT_VALUE = _if_known(
+    _if_worsening("The worsening since the baseline", "It")
+    + ' is {{ printf "%.3g" <value> }} over {{ .Labels.window }}. '
+)
+_IN_BREACH = f"{_PLAIN_METRIC} {_if_worsening('has worsened', 'is')} past its limit{_FOR_WHOM}"
 _PERCENT = "{{ humanizePercentage <value> }}"
 _DURATION = "{{ humanizeDuration <value> }}"
 
@@ -81,6 +97,27 @@ def _raised(gauge: str) -> str:
     return f"{_by_model(gauge, SUBJECT)} == 1"
 
 
+def _with_part(series: str, pattern: str) -> str:
+    """Returns the series with the labels `part_attribute` and `part_group`, which hold what the pattern captures."""
+    for label in ("attribute", "group"):
+        series = f'label_replace({series}, "part_{label}", "$1", "{label}", "{pattern}")'
+    return series
+
+
+def _unless_in_breach(series: str) -> str:
+    """Returns the series whose group has no breach on any rule, and does not lie within a group that has one.
+
+    An intersection such as `female & black` is matched with the breaches by each of its parts in turn.
+    """
+    scope = "segment, class, feature"
+    breaches = f"{_by_model('breach', f'{scope}, attribute, group')} == 1"
+    series = f"{series}\nunless on ({_MODEL}, {scope}, attribute, group) {breaches}"
+    for index in range(_INTERSECTION_PARTS):
+        parts = _with_part(series, "(?:.*? & )" * index + "(.*?)(?: & .*)?")
+        series = f"{parts}\nunless on ({_MODEL}, {scope}, part_attribute, part_group) {_with_part(breaches, '(.*)')}"
+    return f"max by ({_MODEL}, {SUBJECT}) ({series})"
+
+
 def _with_value(condition: str) -> str:
     """Returns an expression for the metric's value where the condition holds, or NaN while it is withheld."""
     return f"{_by_model('rule_value', SUBJECT)}\nand ({condition})\nor ({condition}) * NaN"
@@ -100,11 +137,22 @@ def _newest_job(statuses: str) -> str:
     return f"time() - {_by_model(jobs, 'status')} < 86400"
 
 
+def _unusable_share(matcher: str) -> str:
+    """Returns an expression for the share of rows that is left out, for each reason that the matcher selects."""
+    labels = "segment, window, attribute, group"
+    usable = f"{_by_model('logged_predictions', labels)} or {_by_model('predictions', labels)}"
+    unusable = _by_model(f"unusable_rows{{{matcher}}}", "reason")
+    return (
+        f"{unusable} / ({unusable} + on ({_MODEL}) group_left ()\n"
+        f"max by ({_MODEL}) (sum without (segment, group) ({usable})))"
+    )
+
+
+# Each replica is asked by itself, so a breach pages unless all that have it say that it follows another.
+_LEADING = f"max by ({_MODEL}, {SUBJECT}) ({_latest('breach')} == 1 unless {_latest('breach_follows')} == 1)"
+_ACCEPTED_UNTIL = _by_model("accepted_until_timestamp_seconds", "segment, class, metric, attribute, group", pick="min")
 _FAILING = f"{_by_model('up', pick='min')} == 0"
 _LAST_PREDICTION = _by_model("last_prediction_timestamp_seconds")
-_UNUSABLE = _by_model("unusable_rows", "reason")
-_GROUP_LABELS = "segment, window, attribute, group"
-_ROWS = f"{_by_model('logged_predictions', _GROUP_LABELS)} or {_by_model('predictions', _GROUP_LABELS)}"
 # Installations that were scraped within the last day, and are not now.
 _VANISHED = (
     f"max by ({_INSTALLATION}) (last_over_time(fairness_build_info[1d]))"
@@ -119,26 +167,35 @@ _FAIRNESS = (
         name="FairnessBreach",
         severity="critical",
         wait="0s",
-        expression=_with_value(_raised("breach")),
-        summary=f"{_METRIC} is past its limit{_FOR_WHOM}",
+        expression=_with_value(_LEADING),
+        summary=_IN_BREACH,
         description=(
             _CURRENT_VALUE + "The breach is confirmed. Recent predictions can show one before the whole window does."
         ),
     ),
     Alert(
+        name="FairnessRelatedBreach",
+        severity="info",
+        wait="0s",
+        # This is defined as all other breaches, so that each is in exactly one of the two alerts.
+        expression=_with_value(f"{_raised('breach')}\nunless {_LEADING}"),
+        summary=_IN_BREACH,
+        description=_CURRENT_VALUE + "This is another view of a disparity for which FairnessBreach is firing.",
+    ),
+    Alert(
         name="FairnessSuspected",
         severity="warning",
         wait="15m",
-        expression=_with_value(f"{_raised('suspected')} unless {_raised('breach')}"),
-        summary=f"{_METRIC} is probably past its limit{_FOR_WHOM}",
+        expression=_with_value(_unless_in_breach(_raised("suspected"))),
+        summary=f"{_PLAIN_METRIC} {_if_worsening('has probably worsened', 'is probably')} past its limit{_FOR_WHOM}",
         description=_CURRENT_VALUE + "Its whole confidence interval is past the limit, but no breach is confirmed yet.",
     ),
     Alert(
         name="FairnessGapWidening",
         severity="warning",
         wait="15m",
-        expression=_with_value(f"{_raised('widening')} unless {_raised('breach')}"),
-        summary=f"{_METRIC} is getting worse{_FOR_WHOM}",
+        expression=_with_value(_unless_in_breach(_raised("widening"))),
+        summary=f"{_PLAIN_METRIC} is getting worse{_FOR_WHOM}",
         description=_CURRENT_VALUE + "The gap has been growing by more than chance explains.",
     ),
     Alert(
@@ -148,6 +205,14 @@ _FAIRNESS = (
         expression=f"{_by_model('feedback_signal', 'segment, class, attribute, group, signal')} == 1",
         summary=f"{_MODEL_AND_SEGMENT}: a possible feedback loop{_FOR_WHOM} ({{{{ .Labels.signal }}}})",
         description="This trend is consistent with a feedback loop. A change in the outside world can look the same.",
+    ),
+    Alert(
+        name="FairnessAcceptanceExpiring",
+        severity="warning",
+        wait="0s",
+        expression=f"{_ACCEPTED_UNTIL} - time() > 0 <= {_EXPIRY_NOTICE}",
+        summary=f"{_METRIC} will soon no longer be accepted{_FOR_WHOM}",
+        description=f"The acceptance expires in {_DURATION}. The rule's own limit then applies again.",
     ),
 )
 
@@ -196,12 +261,29 @@ _DATA = (
         name="FairnessUnusableRows",
         severity="warning",
         wait="15m",
+        # A duplicate loses nothing, since its prediction was counted once. But if most rows are, `id` is wrong.
         expression=(
-            f"{_UNUSABLE} / ({_UNUSABLE} + on ({_MODEL}) group_left ()\n"
-            f"max by ({_MODEL}) (sum without (segment, group) ({_ROWS}))) > 0.01"
+            f"{_unusable_share('reason!="duplicate_id"')} > 0.01\nor {_unusable_share('reason="duplicate_id"')} > 0.5"
         ),
         summary=f"{_MODEL_NAME}: rows are being left out{_REASON}",
         description=f"About {_PERCENT} of the rows in the longest window are unusable.",
+    ),
+    Alert(
+        name="FairnessPeopleRepeat",
+        severity="warning",
+        wait="1h",
+        expression=f"{_by_model('people_repeat')} == 1",
+        summary=f"{_MODEL_NAME}: the same people seem to be scored again and again",
+        description="Only one round's rows count as evidence. Set predictions.person to a column, or to false.",
+    ),
+    Alert(
+        name="FairnessGroupRenamed",
+        severity="warning",
+        wait="15m",
+        expression=f"{_by_model('group_renamed', 'attribute, group, was')} == 1",
+        summary=_MODEL_NAME
+        + ": {{ .Labels.attribute }} = {{ .Labels.was }} seems to be renamed to {{ .Labels.group }}",
+        description="The old name is no longer compared. If both are the same group, join them in the attribute's map.",
     ),
     Alert(
         name="FairnessMissingGroupSurge",

@@ -3,7 +3,7 @@
 from exporter.core.values import MISSING
 
 from .layout import Row, dashboard
-from .panels import Json, Words, chart, stat, timeline
+from .panels import Json, Words, as_words, chart, stat, table, timeline
 from .promql import TARGET, gauge, select
 from .status_panels import withheld_table
 
@@ -52,6 +52,15 @@ def _refresh_panels() -> list[Json]:
             "Whether each replica could read each model. Red is bad: the log gives the error.",
             {"{{model}} on {{instance}}": gauge("up", "model, instance")},
             _WORKS,
+            width=12,
+        ),
+        timeline(
+            "Catching up",
+            "Whether many past rows are changing, as during a reload of the table. "
+            "It is bad when it lasts: the numbers may be half loaded, and no breach opens or ends.",
+            {"{{model}}": gauge("catching_up", "model")},
+            {0: ("Caught up", "green"), 1: ("Catching up", "orange")},
+            width=12,
         ),
         seconds_chart(
             "Refresh time",
@@ -76,6 +85,7 @@ def _refresh_panels() -> list[Json]:
 
 
 def _data_quality_panels() -> list[Json]:
+    group = "model, segment, window, attribute, group"
     missing = gauge("group_share", "model, segment, attribute, window", f'group="{MISSING}"')
     return [
         chart(
@@ -87,7 +97,8 @@ def _data_quality_panels() -> list[Json]:
         ),
         chart(
             "Unusable rows",
-            "Rows left out of the longest window, by reason. A rise is bad: the data no longer fits the config.",
+            "Rows left out of the longest window, by reason. A rise is bad: the data no longer fits the config. "
+            "A few of duplicate_id are harmless retries.",
             {"{{model}}: {{reason}}": f"{gauge('unusable_rows', 'model, reason')} > 0"},
             unit="short",
             empty="None are reported",
@@ -107,6 +118,35 @@ def _data_quality_panels() -> list[Json]:
             {"{{model}}": gauge("outcome_coverage", "model", pick="min")},
             unit="percentunit",
             empty="Withheld, or not configured: needs outcomes",
+        ),
+        chart(
+            "Predictions per person",
+            "How often the same person is scored, in the group and window where that is most. "
+            "A jump is bad: rows are being repeated, or many people share one value of predictions.person.",
+            {"{{model}}": f"max by (model) ({gauge('predictions', group)} / ({gauge('people', group)} > 0))"},
+            unit="short",
+            empty="Not configured: needs predictions.person",
+            width=8,
+        ),
+        table(
+            "People who seem to repeat",
+            "Models whose counts show that the same people are scored again and again. "
+            "Any row is bad: only one round's rows count as evidence until predictions.person is set.",
+            "model",
+            {"State": gauge("people_repeat", "model")},
+            styles={"State": as_words({1: ("Set predictions.person", "orange")})},
+            empty="None are reported",
+            width=8,
+        ),
+        table(
+            "Groups that seem renamed",
+            "Groups that vanished as others like them appeared. "
+            "Any row is bad: the old name is withheld as vanished until the attribute's map joins it to the new one.",
+            "model, attribute, was, group",
+            {"State": gauge("group_renamed", "model, attribute, was, group")},
+            styles={"State": as_words({1: ("Join with map", "orange")})},
+            empty="None are reported",
+            width=8,
         ),
         withheld_table(),
     ]

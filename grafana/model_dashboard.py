@@ -7,7 +7,7 @@ from .bias_and_feedback_dashboards import BIAS_METRICS
 from .layout import CHOOSE_MODEL, Row, dashboard, variable
 from .panels import Json, chart, fixed_colour, metric_chart, override, stat
 from .promql import ATTRIBUTE, CLASS, MODEL, SEGMENT, any_of, gauge, select
-from .status_panels import STATUS_WORDS, model_statuses, rules_table, withheld_table
+from .status_panels import STATUS_WORDS, accepted_table, model_statuses, rules_table, withheld_table
 
 _METRIC = 'metric="$metric"'
 _RULE = (MODEL, ATTRIBUTE, _METRIC, 'window="$rule_window"', CLASS)
@@ -25,8 +25,8 @@ def model_dashboard() -> Json:
         rules_table(
             "Rules",
             "Every rule and group, worst first. Red is a confirmed breach, which recent predictions can "
-            "show while the whole window is still within the limit. "
-            "A group with no row is withheld, for the reason in the table below.",
+            "show while the whole window is still within the limit. An accepted disparity shows its own limit. "
+            "A group with no row is withheld, or has vanished, as the table of what is withheld shows.",
             MODEL,
             empty="No rule is being judged",
         ),
@@ -35,6 +35,7 @@ def model_dashboard() -> Json:
         Row("Now", now),
         Row("The chosen rule, by group", [_interval_chart()]),
         Row("Withheld", [withheld_table(MODEL)]),
+        Row("Accepted", [accepted_table(MODEL)]),
     ]
     # The metrics that point to a source of bias are charted on that dashboard instead.
     for title, metrics in SECTIONS.items():
@@ -67,18 +68,21 @@ def _interval_chart() -> Json:
     panel = chart(
         "$group: $metric over $rule_window",
         "The line is the group's value and the band its 95% interval. It is bad when the band crosses the "
-        "dashed limit, and worse when all of it is past. A gap in the line is a withheld number.",
+        "dashed limit, and worse when all of it is past. An orange limit is that of an accepted disparity. "
+        "A gap in the line is a withheld number.",
         {
             "value": gauge("rule_value", "group", *scope),
             "upper": gauge("rule_bound", "group", *scope, 'side="upper"'),
             "lower": gauge("rule_bound", "group", *scope, 'side="lower"'),
             "limit: {{side}}": gauge("limit", "side", *_RULE),
+            "limit: accepted {{side}}": gauge("accepted_limit", "side", *scope),
         },
         width=24,
         overrides=[
             override("value", {"color": fixed_colour("blue")}),
             override("upper", {**edge, "custom.fillBelowTo": "lower", "custom.fillOpacity": 20}),
             override("lower", edge),
+            override("/^limit: accepted/", {"color": fixed_colour("orange")}, "byRegexp"),
         ],
     )
     return {**panel, "repeat": "group", "repeatDirection": "h", "maxPerRow": 3}

@@ -6,6 +6,7 @@ from tests.grafana.series import (
     DAY,
     GROUP,
     HOUR,
+    MINUTES,
     NOW,
     coverage,
     job,
@@ -44,6 +45,25 @@ STOPPED = "The numbers no longer describe the live model."
 NO_MODEL = {"model": ""}
 UNLISTED = {"reason": "unlisted_label"}
 MISSED = "{}+0x87 stale"  # a constant, but for the last three scrapes
+FOLLOWS = series("breach_follows", 1, WOMEN)
+RELATED = "This is another view of a disparity for which FairnessBreach is firing."
+DISPUTED = BREACH + series("breach_follows", 1, WOMEN, on="a") + series("breach_follows", 0, WOMEN, on="b")
+HALF_UPGRADED = BREACH + series("breach_follows", 1, WOMEN, on="a")
+NOW_LEADS = BREACH + series("breach_follows", "1+0x89 0", WOMEN)
+WORSENING = WOMEN | {"metric": "disparate_impact_worsening"}
+OTHER_RULE = WOMEN | {"metric": "accuracy_gap", "window": "7d"}
+UNCONFIRMED = "Its whole confidence interval is past the limit, but no breach is confirmed yet."
+OLD_MEN = RULE | {"attribute": "sex & age", "group": "male & old"}
+RENAMED = GROUP | {"was": "f"}
+
+
+def suspected_in(attribute, group):
+    return series("suspected", 1, RULE | {"attribute": attribute, "group": group})
+
+
+def expires_in(seconds):
+    return series("accepted_until_timestamp_seconds", 60 * MINUTES + seconds, WOMEN)
+
 
 # fmt: off
 CASES = [
@@ -53,19 +73,53 @@ CASES = [
     Case("Breach", "in a segment and class", series("breach", 1, TENANT),
          "loans (acme): disparate_impact is past its limit for sex = female, class gold", TENANT, CONFIRMED),
     Case("Breach", "just cleared", series("breach", "1+0x89 0", WOMEN) + VALUE),
+    Case("Breach", "it leads", BREACH + series("breach_follows", 0, WOMEN), PAST, WOMEN, CONFIRMED),
+    Case("Breach", "it follows another", BREACH + FOLLOWS),
+    Case("Breach", "replicas disagree on which leads", DISPUTED, PAST, WOMEN, CONFIRMED),
+    Case("Breach", "one replica is too old to say", HALF_UPGRADED, PAST, WOMEN, CONFIRMED),
+    Case("Breach", "the one that it followed has just ended", NOW_LEADS, PAST, WOMEN, CONFIRMED),
+    Case("Breach", "a worsening", series("breach", 1, WORSENING) + series("rule_value", 0.25, WORSENING),
+         "loans: disparate_impact has worsened past its limit for sex = female", WORSENING,
+         f"The worsening since the baseline is 0.25 over 30d. {CONFIRMED}"),
+    Case("RelatedBreach", "it follows another", BREACH + FOLLOWS + VALUE, PAST, WOMEN,
+         f"It is 0.712 over 30d. {RELATED}"),
+    Case("RelatedBreach", "the exporter is restarting",
+         series("breach", MISSED.format(1), WOMEN) + series("breach_follows", MISSED.format(1), WOMEN),
+         PAST, WOMEN, RELATED),
+    Case("RelatedBreach", "replicas disagree on which leads", DISPUTED),
+    Case("RelatedBreach", "one replica is too old to say", HALF_UPGRADED),
+    Case("RelatedBreach", "the one that it followed has just ended", NOW_LEADS),
+    Case("RelatedBreach", "just cleared",
+         series("breach", "1+0x89 0", WOMEN) + series("breach_follows", "1+0x89 stale", WOMEN)),
     Case("Suspected", "not yet confirmed", series("suspected", 1, WOMEN) + series("breach", 0, WOMEN) + VALUE,
          "loans: disparate_impact is probably past its limit for sex = female", WOMEN,
          "It is 0.712 over 30d. Its whole confidence interval is past the limit, "
          "but no breach is confirmed yet."),
     Case("Suspected", "already a breach", series("suspected", 1, WOMEN) + BREACH + VALUE),
+    Case("Suspected", "a breach on another rule", series("suspected", 1, OTHER_RULE) + BREACH),
+    Case("Suspected", "within a group in breach",
+         suspected_in("sex & age", "female & old") + suspected_in("age & sex", "old & female")
+         + suspected_in("age & race & sex", "old & black & female") + BREACH),
+    Case("Suspected", "beside a group in breach", series("suspected", 1, OLD_MEN) + BREACH,
+         "loans: disparate_impact is probably past its limit for sex & age = male & old", OLD_MEN, UNCONFIRMED),
+    Case("Suspected", "the breach is in another segment", series("suspected", 1, WOMEN) + series("breach", 1, TENANT),
+         "loans: disparate_impact is probably past its limit for sex = female", WOMEN, UNCONFIRMED),
+    Case("Suspected", "a worsening", series("suspected", 1, WORSENING),
+         "loans: disparate_impact has probably worsened past its limit for sex = female", WORSENING, UNCONFIRMED),
     Case("Suspected", "not suspected", series("suspected", 0, WOMEN) + VALUE),
     Case("GapWidening", "widening", series("widening", 1, WOMEN) + VALUE,
          "loans: disparate_impact is getting worse for sex = female", WOMEN,
          "It is 0.712 over 30d. The gap has been growing by more than chance explains."),
+    Case("GapWidening", "a breach on another rule", series("widening", 1, OTHER_RULE) + BREACH),
     Case("GapWidening", "steady", series("widening", 0, WOMEN) + VALUE),
     Case("FeedbackSignal", "found", series("feedback_signal", 1, SIGNAL),
          "loans: a possible feedback loop for sex = female (group_share_falling)", SIGNAL),
     Case("FeedbackSignal", "not found", series("feedback_signal", 0, SIGNAL)),
+    Case("AcceptanceExpiring", "in 14 days", expires_in(14 * DAY),
+         "loans: disparate_impact will soon no longer be accepted for sex = female", WOMEN | {"window": ""},
+         "The acceptance expires in 14d 0h 0m 0s. The rule's own limit then applies again."),
+    Case("AcceptanceExpiring", "later", expires_in(14 * DAY + 1)),
+    Case("AcceptanceExpiring", "it has expired", expires_in(0)),
     Case("RuleNotJudged", "all groups are small", series("rule_judged", 0, RULE) + withheld("small_group"),
          "loans: disparate_impact cannot be judged for sex", RULE,
          "No group has a number over 30d, so a breach would go unseen."),
@@ -95,6 +149,19 @@ CASES = [
          "loans: rows are being left out (unlisted_label)", UNLISTED,
          "About 10% of the rows in the longest window are unusable."),
     Case("UnusableRows", "a few", unusable(5)),
+    Case("UnusableRows", "some retries", unusable(100, reason="duplicate_id")),
+    Case("UnusableRows", "everything was loaded twice", unusable(900, reason="duplicate_id")),
+    Case("UnusableRows", "most rows are duplicates", unusable(2700, reason="duplicate_id"),
+         "loans: rows are being left out (duplicate_id)", {"reason": "duplicate_id"},
+         "About 75% of the rows in the longest window are unusable."),
+    Case("PeopleRepeat", "a panel", series("people_repeat", 1),
+         "loans: the same people seem to be scored again and again"),
+    Case("PeopleRepeat", "briefly", series("people_repeat", "_x70 1+0x20")),
+    Case("GroupRenamed", "in two segments",
+         series("group_renamed", 1, RENAMED | {"segment": "acme"})
+         + series("group_renamed", 1, RENAMED | {"segment": "globex"}),
+         "loans: sex = f seems to be renamed to female", RENAMED),
+    Case("GroupRenamed", "since joined", series("group_renamed", "1+0x80 stale", RENAMED)),
     Case("MissingGroupSurge", "a surge", missing(day=0.3, month=0.05), "loans: a surge of (missing) for sex",
          {"attribute": "sex"},
          "30% of the predictions in the shortest window have no group, and no rule covers them."),

@@ -13,6 +13,15 @@ def read_yaml(path):
     return YAML(typ="safe").load(ROOT / path)
 
 
+def alertmanager_config(exporter, model, token_file):
+    """Returns the shipped example, set to retrain this exporter's model, and to notify within seconds."""
+    text = (ROOT / "deploy/prometheus/alertmanager.yml").read_text()
+    text = text.replace("fairness-exporter:19780", exporter.address).replace("loans", model)
+    config = YAML(typ="safe").load(text.replace("/run/secrets/retrain-token", str(token_file)))
+    config["route"] |= {"group_wait": "1s", "group_interval": "1s"}
+    return config
+
+
 def rules_of(document):
     return [rule for group in document["groups"] for rule in group["rules"]]
 

@@ -14,6 +14,7 @@ TARGET_LABELS = {"cluster", "namespace"}
 
 _SELECTOR = re.compile(r"\b((?:fairness|process|scrape)_\w+|up\b)(?:\{([^}]*)\})?")
 _QUOTED = re.compile(r"\$\{(\w+):doublequote\}")
+_NEW_LABEL = re.compile(r'"(\w+)", "\$1"')  # made by label_replace
 _GROUPING = re.compile(r"\b(?:by|on|without) \(([^)]*)\)")
 _GROUPED_GAUGE = re.compile(r"\bby \(([^)]*)\) \((?:last_over_time\()?(fairness_\w+)")
 
@@ -83,6 +84,7 @@ def unknown_names(query, labels_by_gauge, shown=()):
     """Returns the gauges and labels that do not exist, of those in the query and those `shown` in its legend."""
     query, unknown, available = plainly(query), set(), set(TARGET_LABELS)
     available |= OPTIONAL_LABELS & set().union(*labels_by_gauge.values())
+    available |= set(_NEW_LABEL.findall(query))
     optional = set(available)
     for gauge, matchers in _SELECTOR.findall(query):
         if gauge not in labels_by_gauge:

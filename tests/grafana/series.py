@@ -22,14 +22,14 @@ def withheld(reason, labels=GROUP):
     return [row for w in ("1d", "30d") for row in series("withheld", 1, labels | {"window": w, "reason": reason})]
 
 
-def unusable(rows, gauge="predictions"):
+def unusable(rows, gauge="predictions", reason="unlisted_label"):
     sizes = [("30d", "female", 400), ("30d", "male", 500), ("1d", "male", 10)]
     groups = [
         series(gauge, size, {"window": window, "attribute": attribute, "group": group})
         for attribute in ("sex", "age")
         for window, group, size in sizes
     ]
-    return [*series("unusable_rows", rows, {"reason": "unlisted_label"}), *(r for g in groups for r in g)]
+    return [*series("unusable_rows", rows, {"reason": reason}), *(r for g in groups for r in g)]
 
 
 def missing(day, month):

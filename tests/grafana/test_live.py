@@ -6,24 +6,22 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
-from ruamel.yaml import YAML
 
+from exporter.core.durations import parse_instant
+from exporter.grafana.status_panels import DashboardStatus
 from tests.grafana import variety
-from tests.grafana.generated import DASHBOARDS, GRAFANA_ALERTS, ROOT, RULES_FILE, panels_of, rules_of
+from tests.grafana.generated import DASHBOARDS, GRAFANA_ALERTS, RULES_FILE, alertmanager_config, panels_of, rules_of
 from tests.grafana.queries import Recording, interpolate, unknown_names
 from tests.servers import Alertmanager, Exporter, Prometheus, free_port, wait_until
 
 pytestmark = pytest.mark.xdist_group("demo")
 each_dashboard = pytest.mark.parametrize("name", DASHBOARDS)
 ALERTS = {rule["title"]: rule for rule in rules_of(GRAFANA_ALERTS)}
-
-
-def example_alertmanager_config(exporter, token_file):
-    text = (ROOT / "deploy/prometheus/alertmanager.yml").read_text()
-    text = text.replace("fairness-exporter:19780", exporter.address).replace("loans", "drifting")
-    config = YAML(typ="safe").load(text.replace("/run/secrets/retrain-token", str(token_file)))
-    config["route"]["group_wait"] = "1s"
-    return config
+# The demo has no acceptance and no `person`, and only its rule with a `min` is sure to need attention.
+NOT_IN_THE_DEMO = {
+    *(f"Rules that need attention / {column}" for column in "FGH"),
+    *(f"Accepted disparities / {column}" for column in "AB"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +30,7 @@ def live(tmp_path_factory):
     (folder / "token").write_text(variety.TOKEN)
     demo = Exporter("demo", "--listen", f"127.0.0.1:{port}", "--dir", folder / "demo", port=port)
     other = Exporter("run", "-c", variety.create(folder))
-    alertmanager = Alertmanager(example_alertmanager_config(other, folder / "token"))
+    alertmanager = Alertmanager(alertmanager_config(other, "drifting", folder / "token"))
     prometheus = Prometheus([demo.address, other.address], rule_files=[RULES_FILE], alertmanager=alertmanager)
     with ExitStack() as stack:
         for server in (alertmanager, prometheus, demo, other):
@@ -145,8 +143,7 @@ def test_every_variable_has_options_and_every_query_returns_data(name, live, sto
     wrong = []
     for title, query, _ in queries_of(dashboard):
         limit_of = re.search(r'fairness_limit\{.*metric="(\w+)"', query)
-        # This column is a rule's `max`, and only the demo's rule with a `min` is sure to need attention.
-        among = everywhere if title == "Rules that need attention / F" else choices
+        among = everywhere if title in NOT_IN_THE_DEMO else choices
         if bool(story.first_answer(query, among)) != (not limit_of or limit_of[1] in ruled):
             wrong.append(title)
     assert not wrong
@@ -171,6 +168,9 @@ def test_grafanas_rules_find_the_faults_that_were_planted_and_no_others(live, st
     assert {(alert, model) for alert, model in found if alert not in trends} == {
         ("Breach", "drifting"),
         ("PredictionsStopped", "drifting"),
+        ("AcceptanceExpiring", "accepted"),
+        ("GroupRenamed", "renamed"),
+        ("PeopleRepeat", "panel"),
         ("UnusableRows", "garbled"),
         ("GroupWithheld", "garbled"),
         ("RuleNotJudged", "garbled"),
@@ -194,6 +194,9 @@ def test_the_overview_gives_each_model_its_state_and_green_only_to_the_sound(liv
         "everything": "Within limits",
         "tiers": "Within limits",
         "anonymous": "Within limits",
+        "renamed": "Within limits",
+        "panel": "Within limits",
+        "accepted": "Accepted",
         "prices": "Nothing judged",
         "garbled": "Withheld",
         "selective": "Withheld",
@@ -202,6 +205,21 @@ def test_the_overview_gives_each_model_its_state_and_green_only_to_the_sound(liv
         "broken": "Refresh failing",
         "drifting": "Breach",
     }
+
+
+def test_an_accepted_disparity_is_shown_with_its_own_limit_and_date_in_every_segment(live, story):
+    dashboard = DASHBOARDS["fairness-model"]
+    choice = next(each for each in story.choices(dashboard, live.other.address) if each["model"] == "accepted")
+    queries = {title: query for title, query, _ in queries_of(dashboard)}
+
+    def column(letter, group):
+        answer = story.prometheus.query(interpolate(queries[f"Rules / {letter}"], choice))
+        return [float(series["value"][1]) for series in answer if series["metric"]["group"] == group]
+
+    until = parse_instant(variety.MODELS["accepted"]["accepted"][0]["until"])
+    assert column("A", "f") == [DashboardStatus.ACCEPTED] * 2
+    assert (column("E", "f"), column("E", "m")) == ([0.3] * 2, [0.8] * 2)
+    assert (column("G", "f"), column("G", "m")) == ([1000 * until] * 2, [])
 
 
 def test_prometheus_evaluates_every_rule_without_error(story):

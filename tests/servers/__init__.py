@@ -11,6 +11,7 @@ from tests.servers.prometheus import Prometheus
 from tests.servers.server import free_port
 from tests.servers.trino import Trino
 from tests.servers.waiting import wait_until
+from tests.servers.webhook import webhook
 
 __all__ = [
     "Alertmanager",
@@ -28,4 +29,5 @@ __all__ = [
     "free_port",
     "run_command",
     "wait_until",
+    "webhook",
 ]

@@ -18,8 +18,8 @@ groups:
               refId: A
               expr: |-
                 max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_rule_value[5m]))
-                and (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_breach[5m])) == 1)
-                or (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_breach[5m])) == 1) * NaN
+                and (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_breach[5m]) == 1 unless last_over_time(fairness_breach_follows[5m]) == 1))
+                or (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_breach[5m]) == 1 unless last_over_time(fairness_breach_follows[5m]) == 1)) * NaN
               instant: true
               range: false
           - refId: B
@@ -51,9 +51,60 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: '{{ .Labels.model }}{{ with .Labels.segment }} ({{ . }}){{ end }}: {{ .Labels.metric }} is past its limit{{ with .Labels.attribute }} for {{ . }}{{ end }}{{ with .Labels.group }} = {{ . }}{{ end }}{{ with .Labels.class }}, class {{ . }}{{ end }}{{ with .Labels.feature }}, feature {{ . }}{{ end }}'
-          description: '{{ if eq .Values.A.Value .Values.A.Value }}It is {{ printf "%.3g" .Values.A.Value }} over {{ .Labels.window }}. {{ end }}The breach is confirmed. Recent predictions can show one before the whole window does.'
+          summary: '{{ .Labels.model }}{{ with .Labels.segment }} ({{ . }}){{ end }}: {{ reReplaceAll "_worsening" "" (print .Labels.metric) }} {{ if match "_worsening" (print .Labels.metric) }}has worsened{{ else }}is{{ end }} past its limit{{ with .Labels.attribute }} for {{ . }}{{ end }}{{ with .Labels.group }} = {{ . }}{{ end }}{{ with .Labels.class }}, class {{ . }}{{ end }}{{ with .Labels.feature }}, feature {{ . }}{{ end }}'
+          description: '{{ if eq .Values.A.Value .Values.A.Value }}{{ if match "_worsening" (print .Labels.metric) }}The worsening since the baseline{{ else }}It{{ end }} is {{ printf "%.3g" .Values.A.Value }} over {{ .Labels.window }}. {{ end }}The breach is confirmed. Recent predictions can show one before the whole window does.'
           runbook_url: docs/alerts.md#fairnessbreach
+      - uid: FairnessRelatedBreach
+        title: FairnessRelatedBreach
+        condition: C
+        data:
+          - refId: A
+            datasourceUid: fairness-prometheus
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: A
+              expr: |-
+                max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_rule_value[5m]))
+                and (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_breach[5m])) == 1
+                unless max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_breach[5m]) == 1 unless last_over_time(fairness_breach_follows[5m]) == 1))
+                or (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_breach[5m])) == 1
+                unless max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_breach[5m]) == 1 unless last_over_time(fairness_breach_follows[5m]) == 1)) * NaN
+              instant: true
+              range: false
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: B
+              type: math
+              expression: is_nan($A) + 1
+          - refId: C
+            datasourceUid: __expr__
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: C
+              type: threshold
+              expression: B
+              conditions:
+                - evaluator:
+                    type: gt
+                    params:
+                      - 0
+        for: 0s
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: info
+        annotations:
+          summary: '{{ .Labels.model }}{{ with .Labels.segment }} ({{ . }}){{ end }}: {{ reReplaceAll "_worsening" "" (print .Labels.metric) }} {{ if match "_worsening" (print .Labels.metric) }}has worsened{{ else }}is{{ end }} past its limit{{ with .Labels.attribute }} for {{ . }}{{ end }}{{ with .Labels.group }} = {{ . }}{{ end }}{{ with .Labels.class }}, class {{ . }}{{ end }}{{ with .Labels.feature }}, feature {{ . }}{{ end }}'
+          description: '{{ if eq .Values.A.Value .Values.A.Value }}{{ if match "_worsening" (print .Labels.metric) }}The worsening since the baseline{{ else }}It{{ end }} is {{ printf "%.3g" .Values.A.Value }} over {{ .Labels.window }}. {{ end }}This is another view of a disparity for which FairnessBreach is firing.'
+          runbook_url: docs/alerts.md#fairnessrelatedbreach
       - uid: FairnessSuspected
         title: FairnessSuspected
         condition: C
@@ -67,8 +118,16 @@ groups:
               refId: A
               expr: |-
                 max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_rule_value[5m]))
-                and (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_suspected[5m])) == 1 unless max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_breach[5m])) == 1)
-                or (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_suspected[5m])) == 1 unless max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_breach[5m])) == 1) * NaN
+                and (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_suspected[5m])) == 1
+                unless on (cluster, namespace, job, model, segment, class, feature, attribute, group) max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*?)(?: & .*)?"), "part_group", "$1", "group", "(.*?)(?: & .*)?")
+                unless on (cluster, namespace, job, model, segment, class, feature, part_attribute, part_group) label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*)"), "part_group", "$1", "group", "(.*)"), "part_attribute", "$1", "attribute", "(?:.*? & )(.*?)(?: & .*)?"), "part_group", "$1", "group", "(?:.*? & )(.*?)(?: & .*)?")
+                unless on (cluster, namespace, job, model, segment, class, feature, part_attribute, part_group) label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*)"), "part_group", "$1", "group", "(.*)"), "part_attribute", "$1", "attribute", "(?:.*? & )(?:.*? & )(.*?)(?: & .*)?"), "part_group", "$1", "group", "(?:.*? & )(?:.*? & )(.*?)(?: & .*)?")
+                unless on (cluster, namespace, job, model, segment, class, feature, part_attribute, part_group) label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*)"), "part_group", "$1", "group", "(.*)")))
+                or (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_suspected[5m])) == 1
+                unless on (cluster, namespace, job, model, segment, class, feature, attribute, group) max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*?)(?: & .*)?"), "part_group", "$1", "group", "(.*?)(?: & .*)?")
+                unless on (cluster, namespace, job, model, segment, class, feature, part_attribute, part_group) label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*)"), "part_group", "$1", "group", "(.*)"), "part_attribute", "$1", "attribute", "(?:.*? & )(.*?)(?: & .*)?"), "part_group", "$1", "group", "(?:.*? & )(.*?)(?: & .*)?")
+                unless on (cluster, namespace, job, model, segment, class, feature, part_attribute, part_group) label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*)"), "part_group", "$1", "group", "(.*)"), "part_attribute", "$1", "attribute", "(?:.*? & )(?:.*? & )(.*?)(?: & .*)?"), "part_group", "$1", "group", "(?:.*? & )(?:.*? & )(.*?)(?: & .*)?")
+                unless on (cluster, namespace, job, model, segment, class, feature, part_attribute, part_group) label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*)"), "part_group", "$1", "group", "(.*)"))) * NaN
               instant: true
               range: false
           - refId: B
@@ -100,8 +159,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: '{{ .Labels.model }}{{ with .Labels.segment }} ({{ . }}){{ end }}: {{ .Labels.metric }} is probably past its limit{{ with .Labels.attribute }} for {{ . }}{{ end }}{{ with .Labels.group }} = {{ . }}{{ end }}{{ with .Labels.class }}, class {{ . }}{{ end }}{{ with .Labels.feature }}, feature {{ . }}{{ end }}'
-          description: '{{ if eq .Values.A.Value .Values.A.Value }}It is {{ printf "%.3g" .Values.A.Value }} over {{ .Labels.window }}. {{ end }}Its whole confidence interval is past the limit, but no breach is confirmed yet.'
+          summary: '{{ .Labels.model }}{{ with .Labels.segment }} ({{ . }}){{ end }}: {{ reReplaceAll "_worsening" "" (print .Labels.metric) }} {{ if match "_worsening" (print .Labels.metric) }}has probably worsened{{ else }}is probably{{ end }} past its limit{{ with .Labels.attribute }} for {{ . }}{{ end }}{{ with .Labels.group }} = {{ . }}{{ end }}{{ with .Labels.class }}, class {{ . }}{{ end }}{{ with .Labels.feature }}, feature {{ . }}{{ end }}'
+          description: '{{ if eq .Values.A.Value .Values.A.Value }}{{ if match "_worsening" (print .Labels.metric) }}The worsening since the baseline{{ else }}It{{ end }} is {{ printf "%.3g" .Values.A.Value }} over {{ .Labels.window }}. {{ end }}Its whole confidence interval is past the limit, but no breach is confirmed yet.'
           runbook_url: docs/alerts.md#fairnesssuspected
       - uid: FairnessGapWidening
         title: FairnessGapWidening
@@ -116,8 +175,16 @@ groups:
               refId: A
               expr: |-
                 max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_rule_value[5m]))
-                and (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_widening[5m])) == 1 unless max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_breach[5m])) == 1)
-                or (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_widening[5m])) == 1 unless max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_breach[5m])) == 1) * NaN
+                and (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_widening[5m])) == 1
+                unless on (cluster, namespace, job, model, segment, class, feature, attribute, group) max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*?)(?: & .*)?"), "part_group", "$1", "group", "(.*?)(?: & .*)?")
+                unless on (cluster, namespace, job, model, segment, class, feature, part_attribute, part_group) label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*)"), "part_group", "$1", "group", "(.*)"), "part_attribute", "$1", "attribute", "(?:.*? & )(.*?)(?: & .*)?"), "part_group", "$1", "group", "(?:.*? & )(.*?)(?: & .*)?")
+                unless on (cluster, namespace, job, model, segment, class, feature, part_attribute, part_group) label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*)"), "part_group", "$1", "group", "(.*)"), "part_attribute", "$1", "attribute", "(?:.*? & )(?:.*? & )(.*?)(?: & .*)?"), "part_group", "$1", "group", "(?:.*? & )(?:.*? & )(.*?)(?: & .*)?")
+                unless on (cluster, namespace, job, model, segment, class, feature, part_attribute, part_group) label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*)"), "part_group", "$1", "group", "(.*)")))
+                or (max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, metric, window, attribute, group) (last_over_time(fairness_widening[5m])) == 1
+                unless on (cluster, namespace, job, model, segment, class, feature, attribute, group) max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*?)(?: & .*)?"), "part_group", "$1", "group", "(.*?)(?: & .*)?")
+                unless on (cluster, namespace, job, model, segment, class, feature, part_attribute, part_group) label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*)"), "part_group", "$1", "group", "(.*)"), "part_attribute", "$1", "attribute", "(?:.*? & )(.*?)(?: & .*)?"), "part_group", "$1", "group", "(?:.*? & )(.*?)(?: & .*)?")
+                unless on (cluster, namespace, job, model, segment, class, feature, part_attribute, part_group) label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*)"), "part_group", "$1", "group", "(.*)"), "part_attribute", "$1", "attribute", "(?:.*? & )(?:.*? & )(.*?)(?: & .*)?"), "part_group", "$1", "group", "(?:.*? & )(?:.*? & )(.*?)(?: & .*)?")
+                unless on (cluster, namespace, job, model, segment, class, feature, part_attribute, part_group) label_replace(label_replace(max by (cluster, namespace, job, model, segment, class, feature, attribute, group) (last_over_time(fairness_breach[5m])) == 1, "part_attribute", "$1", "attribute", "(.*)"), "part_group", "$1", "group", "(.*)"))) * NaN
               instant: true
               range: false
           - refId: B
@@ -149,8 +216,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: '{{ .Labels.model }}{{ with .Labels.segment }} ({{ . }}){{ end }}: {{ .Labels.metric }} is getting worse{{ with .Labels.attribute }} for {{ . }}{{ end }}{{ with .Labels.group }} = {{ . }}{{ end }}{{ with .Labels.class }}, class {{ . }}{{ end }}{{ with .Labels.feature }}, feature {{ . }}{{ end }}'
-          description: '{{ if eq .Values.A.Value .Values.A.Value }}It is {{ printf "%.3g" .Values.A.Value }} over {{ .Labels.window }}. {{ end }}The gap has been growing by more than chance explains.'
+          summary: '{{ .Labels.model }}{{ with .Labels.segment }} ({{ . }}){{ end }}: {{ reReplaceAll "_worsening" "" (print .Labels.metric) }} is getting worse{{ with .Labels.attribute }} for {{ . }}{{ end }}{{ with .Labels.group }} = {{ . }}{{ end }}{{ with .Labels.class }}, class {{ . }}{{ end }}{{ with .Labels.feature }}, feature {{ . }}{{ end }}'
+          description: '{{ if eq .Values.A.Value .Values.A.Value }}{{ if match "_worsening" (print .Labels.metric) }}The worsening since the baseline{{ else }}It{{ end }} is {{ printf "%.3g" .Values.A.Value }} over {{ .Labels.window }}. {{ end }}The gap has been growing by more than chance explains.'
           runbook_url: docs/alerts.md#fairnessgapwidening
       - uid: FairnessFeedbackSignal
         title: FairnessFeedbackSignal
@@ -198,6 +265,52 @@ groups:
           summary: '{{ .Labels.model }}{{ with .Labels.segment }} ({{ . }}){{ end }}: a possible feedback loop{{ with .Labels.attribute }} for {{ . }}{{ end }}{{ with .Labels.group }} = {{ . }}{{ end }}{{ with .Labels.class }}, class {{ . }}{{ end }}{{ with .Labels.feature }}, feature {{ . }}{{ end }} ({{ .Labels.signal }})'
           description: This trend is consistent with a feedback loop. A change in the outside world can look the same.
           runbook_url: docs/alerts.md#fairnessfeedbacksignal
+      - uid: FairnessAcceptanceExpiring
+        title: FairnessAcceptanceExpiring
+        condition: C
+        data:
+          - refId: A
+            datasourceUid: fairness-prometheus
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: A
+              expr: min by (cluster, namespace, job, model, segment, class, metric, attribute, group) (last_over_time(fairness_accepted_until_timestamp_seconds[5m])) - time() > 0 <= 1209600
+              instant: true
+              range: false
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: B
+              type: math
+              expression: is_nan($A) + 1
+          - refId: C
+            datasourceUid: __expr__
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: C
+              type: threshold
+              expression: B
+              conditions:
+                - evaluator:
+                    type: gt
+                    params:
+                      - 0
+        for: 0s
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ .Labels.model }}{{ with .Labels.segment }} ({{ . }}){{ end }}: {{ .Labels.metric }} will soon no longer be accepted{{ with .Labels.attribute }} for {{ . }}{{ end }}{{ with .Labels.group }} = {{ . }}{{ end }}{{ with .Labels.class }}, class {{ . }}{{ end }}{{ with .Labels.feature }}, feature {{ . }}{{ end }}'
+          description: The acceptance expires in {{ humanizeDuration .Values.A.Value }}. The rule's own limit then applies again.
+          runbook_url: docs/alerts.md#fairnessacceptanceexpiring
   - name: fairness-data
     folder: Fairness
     interval: 1m
@@ -401,8 +514,10 @@ groups:
             model:
               refId: A
               expr: |-
-                max by (cluster, namespace, job, model, reason) (last_over_time(fairness_unusable_rows[5m])) / (max by (cluster, namespace, job, model, reason) (last_over_time(fairness_unusable_rows[5m])) + on (cluster, namespace, job, model) group_left ()
+                max by (cluster, namespace, job, model, reason) (last_over_time(fairness_unusable_rows{reason!="duplicate_id"}[5m])) / (max by (cluster, namespace, job, model, reason) (last_over_time(fairness_unusable_rows{reason!="duplicate_id"}[5m])) + on (cluster, namespace, job, model) group_left ()
                 max by (cluster, namespace, job, model) (sum without (segment, group) (max by (cluster, namespace, job, model, segment, window, attribute, group) (last_over_time(fairness_logged_predictions[5m])) or max by (cluster, namespace, job, model, segment, window, attribute, group) (last_over_time(fairness_predictions[5m]))))) > 0.01
+                or max by (cluster, namespace, job, model, reason) (last_over_time(fairness_unusable_rows{reason="duplicate_id"}[5m])) / (max by (cluster, namespace, job, model, reason) (last_over_time(fairness_unusable_rows{reason="duplicate_id"}[5m])) + on (cluster, namespace, job, model) group_left ()
+                max by (cluster, namespace, job, model) (sum without (segment, group) (max by (cluster, namespace, job, model, segment, window, attribute, group) (last_over_time(fairness_logged_predictions[5m])) or max by (cluster, namespace, job, model, segment, window, attribute, group) (last_over_time(fairness_predictions[5m]))))) > 0.5
               instant: true
               range: false
           - refId: B
@@ -437,6 +552,98 @@ groups:
           summary: '{{ .Labels.model }}: rows are being left out ({{ .Labels.reason }})'
           description: About {{ humanizePercentage .Values.A.Value }} of the rows in the longest window are unusable.
           runbook_url: docs/alerts.md#fairnessunusablerows
+      - uid: FairnessPeopleRepeat
+        title: FairnessPeopleRepeat
+        condition: C
+        data:
+          - refId: A
+            datasourceUid: fairness-prometheus
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: A
+              expr: max by (cluster, namespace, job, model) (last_over_time(fairness_people_repeat[5m])) == 1
+              instant: true
+              range: false
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: B
+              type: math
+              expression: is_nan($A) + 1
+          - refId: C
+            datasourceUid: __expr__
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: C
+              type: threshold
+              expression: B
+              conditions:
+                - evaluator:
+                    type: gt
+                    params:
+                      - 0
+        for: 1h
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ .Labels.model }}: the same people seem to be scored again and again'
+          description: Only one round's rows count as evidence. Set predictions.person to a column, or to false.
+          runbook_url: docs/alerts.md#fairnesspeoplerepeat
+      - uid: FairnessGroupRenamed
+        title: FairnessGroupRenamed
+        condition: C
+        data:
+          - refId: A
+            datasourceUid: fairness-prometheus
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: A
+              expr: max by (cluster, namespace, job, model, attribute, group, was) (last_over_time(fairness_group_renamed[5m])) == 1
+              instant: true
+              range: false
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: B
+              type: math
+              expression: is_nan($A) + 1
+          - refId: C
+            datasourceUid: __expr__
+            relativeTimeRange:
+              from: 600
+              to: 0
+            model:
+              refId: C
+              type: threshold
+              expression: B
+              conditions:
+                - evaluator:
+                    type: gt
+                    params:
+                      - 0
+        for: 15m
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ .Labels.model }}: {{ .Labels.attribute }} = {{ .Labels.was }} seems to be renamed to {{ .Labels.group }}'
+          description: The old name is no longer compared. If both are the same group, join them in the attribute's map.
+          runbook_url: docs/alerts.md#fairnessgrouprenamed
       - uid: FairnessMissingGroupSurge
         title: FairnessMissingGroupSurge
         condition: C

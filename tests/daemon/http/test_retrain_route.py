@@ -12,7 +12,13 @@ from tests.daemon.http.serving import serving
 
 @pytest.mark.parametrize(
     ("name", "asks"),
-    [("MyOwnAlert", True), ("DatasourceError", False), ("DatasourceNoData", False), ("TestAlert", False)],
+    [
+        ("FairnessRelatedBreach", True),
+        ("MyOwnAlert", True),
+        ("DatasourceError", False),
+        ("DatasourceNoData", False),
+        ("TestAlert", False),
+    ],
 )
 def test_grafanas_alerts_about_itself_ask_for_no_job(state, name, asks):
     asked = []
