@@ -138,7 +138,7 @@ def test_one_segment_can_be_chosen_and_an_unknown_one_is_refused(sqlite):
 
 def test_csv_says_how_many_rows_were_left_out(sqlite):
     yesterday = time.time() - DAY
-    sqlite.create("predictions", COLUMNS, [*rows("a", 20, 9, yesterday), (0, at(yesterday), "a", 7, None)])
+    sqlite.create("predictions", COLUMNS, [*rows("a", 20, 9, yesterday), (20, at(yesterday), "a", 7, None)])
     [row] = csv.DictReader(audit(sqlite, "--format", "csv").stdout.splitlines())
     assert (row["predictions"], row["unusable_rows_of_model"]) == ("20", "unlisted_prediction: 1")
 

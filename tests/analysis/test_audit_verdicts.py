@@ -3,6 +3,7 @@
 import csv
 import json
 import time
+from itertools import count
 
 import pytest
 
@@ -12,13 +13,14 @@ from tests.servers import run_command
 from tests.stores import DAY, HOUR, NOW, merged
 
 COLUMNS = {"id": "int", "ts": "int", "g": "text", "pred": "int", "label": "int"}
-MODEL = {"outcomes": None, "min_group_size": 30}
+MODEL = {"outcomes": None, "min_group_size": 30, "predictions": {"person": False}}
+IDS = count()
 
 
 def days(ages, favored, now=NOW):
     """Each day, group a has `favored` of 400 approved, and group b 200."""
     return [
-        (i, int(now - age * DAY - 2 * HOUR), group, int(i < approved), 1)
+        (next(IDS), int(now - age * DAY - 2 * HOUR), group, int(i < approved), 1)
         for age in ages
         for group, approved in (("a", favored), ("b", 200))
         for i in range(400)
@@ -95,7 +97,7 @@ def test_a_finding_wins_over_a_rule_that_judged_nothing(sqlite):
 
 def test_no_ratio_is_given_against_the_second_best_while_the_best_is_withheld(sqlite):
     predictions = {"a": [1] * 640 + [0] * 220 + [7] * 140, "b": [1] * 512 + [0] * 488, "c": [1] * 488 + [0] * 512}
-    rows = [(0, int(NOW - DAY), group, value, 1) for group, values in predictions.items() for value in values]
+    rows = [(next(IDS), int(NOW - DAY), group, value, 1) for group, values in predictions.items() for value in values]
     sqlite.create("predictions", COLUMNS, rows)
     groups = sqlite.groups(MODEL)
     assert [(group["impact_ratio"], group["disparate_impact"]) for group in groups.values()] == [(None, None)] * 3
@@ -104,7 +106,7 @@ def test_no_ratio_is_given_against_the_second_best_while_the_best_is_withheld(sq
 
 def test_the_table_ends_by_saying_what_was_not_judged_though_the_rest_passed(sqlite):
     yesterday = int(time.time() - DAY)
-    others = [(0, yesterday, "c", 0, 1)] * 5 + [(0, yesterday, "NA", 1, 1)] * 100
+    others = [(next(IDS), yesterday, *row) for row in [("c", 0, 1)] * 5 + [("NA", 1, 1)] * 100]
     sqlite.create("predictions", COLUMNS, days([1], 200, time.time()) + others)
     *_, caveat, conclusion = command(sqlite, {}).stdout.strip().splitlines()
     assert "no group is judged against it" in caveat

@@ -26,11 +26,9 @@ def fill(store, per_hour=60):
     for hour in range(START, END, HOUR):
         for group, rate in ((ODD, 0.6 if hour < DRIFT else 0.12), ("b", 0.6)):
             draws = rng.random((per_hour, 4)).tolist()
-            rows += [
-                (0, at(hour + int(t * HOUR)), group, int(p < rate), int(y < 0.5), int(f * 3)) for t, p, y, f in draws
-            ]
+            rows += [(at(hour + int(t * HOUR)), group, int(p < rate), int(y < 0.5), int(f * 3)) for t, p, y, f in draws]
     columns = {"id": "int", "ts": "time", "g": "text", "pred": "int", "label": "int", "f": "int"}
-    store.create("predictions", columns, rows)
+    store.create("predictions", columns, [(id_, *row) for id_, row in enumerate(rows)])
 
 
 def replayed(store, replay, model=MODEL):
