@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
+import numpy as np
+
 from exporter.core.values import MISSING
 from exporter.metrics.catalogue import CATALOGUE
-from exporter.metrics.measure import MetricTable
+from exporter.metrics.measure import MetricTable, compares_groups
 from exporter.metrics.metric_kinds import Count, GroupMetric, Statistic
-from exporter.metrics.results import MetricResult, Reason
+from exporter.metrics.results import Reason
 from exporter.metrics.spec import ModelSpec, Requirement, Scope
 from exporter.metrics.worsening import Worsening
 
@@ -104,7 +106,7 @@ def attribute_figures(table: MetricTable, spec: ModelSpec, scoring_rates: Scorin
 
 def group_figures(table: MetricTable, spec: ModelSpec) -> list[GroupFigures]:
     """Returns the metrics of each group in a table whose only window is the audit's period."""
-    by_metric = {name: _figures(name, result, table.groups) for name, result in table.results.items()}
+    by_metric = {name: _figures(table, name) for name in table.results}
     groups = []
     for index, group in enumerate(table.groups):
         metrics = {name: figures[index] for name, figures in by_metric.items()}
@@ -112,15 +114,32 @@ def group_figures(table: MetricTable, spec: ModelSpec) -> list[GroupFigures]:
     return groups
 
 
-def _figures(name: str, result: MetricResult, groups: Sequence[str]) -> list[Figure]:
+def has_interval(metric: str) -> bool:
+    """Returns whether a metric is shown with its 95% interval."""
+    return CATALOGUE[metric].interval or isinstance(CATALOGUE[metric], Worsening)
+
+
+def reasons_by_group(table: MetricTable, metric: str, window: int) -> list[Reason]:
+    """Returns why each group's number is absent, in the window with this index.
+
+    An old name has no rows since its renaming, yet its own rates are shown, so its comparisons need a reason.
+    """
+    why, counts = table.results[metric].why[window], table.attribute_counts
+    if counts and counts.timeline.shared_from is not None and compares_groups(CATALOGUE[metric]):
+        *_, vanished_at = counts.lifetimes
+        why = np.where((why == Reason.NOT_PRESENT) & np.isfinite(vanished_at), Reason.VANISHED, why)
+    return [Reason(code) for code in why.tolist()]
+
+
+def _figures(table: MetricTable, name: str) -> list[Figure]:
     """Returns one metric's figure for each group."""
-    metric = CATALOGUE[name]
+    metric, result, groups = CATALOGUE[name], table.results[name], table.groups
     no_bounds = [math.nan] * len(groups)
-    lower, upper = (side[0].tolist() for side in result.interval()) if metric.interval else (no_bounds, no_bounds)
+    lower, upper = (side[0].tolist() for side in result.interval()) if has_interval(name) else (no_bounds, no_bounds)
     reference = None if result.reference is None else groups[int(result.reference[0])]
     figures = []
-    for index, (computed, code) in enumerate(zip(result.computed[0].tolist(), result.why[0].tolist(), strict=True)):
-        why = Reason(code)
+    for index, why in enumerate(reasons_by_group(table, name, 0)):
+        computed = result.computed[0, index]
         withheld = why if why.withholds else Reason.NONE
         is_shown = why is Reason.NONE or (why is Reason.SMALL_GROUP and isinstance(metric, Statistic))
         value = finite(computed) if is_shown else None
@@ -139,12 +158,13 @@ def finite(value: float) -> float | None:
 
 
 def _is_small(metrics: Mapping[str, Figure], spec: ModelSpec) -> bool:
-    """Returns whether a group has fewer rows than `min_group_size`."""
-    rows = metrics.get("logged_predictions", metrics.get("predictions"))
-    if rows is not None and rows.value is not None:
-        return rows.value < spec.min_group_size
-    # The figures of one class have no counts.
-    return "selection_rate" in metrics and metrics["selection_rate"].withheld is Reason.SMALL_GROUP
+    """Returns whether a group has fewer people than `min_group_size`."""
+    counts = metrics.get("people"), metrics.get("logged_predictions", metrics.get("predictions"))
+    if any(count and count.value is not None and count.value < spec.min_group_size for count in counts):
+        return True
+    # The figures of one class have no counts, and people who only seem to recur are not counted.
+    rates = metrics.get("selection_rate"), metrics.get("mean_prediction")
+    return any(rate and rate.withheld is Reason.SMALL_GROUP for rate in rates)
 
 
 def _predictions(group: GroupFigures) -> int:

@@ -88,11 +88,15 @@ def print_error(message: str) -> None:
 
 def print_audit(report: AuditReport, output: AuditFormat) -> None:
     """Prints the report, and then on standard error what a file that goes elsewhere would hide from the user."""
+    from exporter.alarms.notices import notices
+
     if report.audits:
         _print_audits(report, output)
     for message in report.errors:
         print_error(message)
     for audit in report.audits if output is not AuditFormat.TABLE else ():
+        for notice in notices(audit.evaluation):
+            print(f"notice: {printable(notice)}", file=sys.stderr)
         for entry in audit.unjudged:
             rule = f"{entry.rule.metric} by {entry.attribute or 'feature'}"
             print(printable(f"not judged: {audit.evaluation.spec.model}: {rule}. {entry.advice}"), file=sys.stderr)

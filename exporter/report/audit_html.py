@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from exporter.alarms.evaluation import Evaluation
+from exporter.alarms.notices import notices
 from exporter.alarms.rules import Finding, Rule
 from exporter.analysis.audit import Audit
 from exporter.analysis.group_figures import AttributeFigures, Figure, GroupFigures
@@ -14,8 +15,10 @@ from exporter.core.values import MISSING
 from exporter.metrics.catalogue import CATALOGUE, SECTIONS
 from exporter.metrics.results import Reason
 from exporter.metrics.spec import ModelSpec, Requirement, Scope
+from exporter.report.accepted import accepted_disparities, count_accepted, is_past_own_limit, own_limits_note, terms
 from exporter.report.bias_sources import BiasSummary, GroupValue, bias_summaries
 from exporter.report.html import Grid, GridCell, GridColumn, GridRow, IntervalValue, metric_cell, render
+from exporter.report.renaming import notes_for_audit
 from exporter.report.status import Status, describe, model_summary
 from exporter.report.wording import (
     caveats,
@@ -60,6 +63,7 @@ class ReportSection:
     name: str
     grids: list[HeadedGrid]
     note: str = ""
+    renaming: str = ""  # What a renaming of the groups means for the numbers, if there was one.
 
 
 @dataclass(frozen=True)
@@ -69,9 +73,11 @@ class Chapter:
     name: str
     status: Status
     sentence: str
+    notices: list[str]
     basis: dict[str, str]  # What the numbers rest on, as terms and their descriptions.
     breaches: Grid
     findings: Grid
+    accepted: list[str]  # A description of each accepted disparity.
     sections: list[ReportSection]
     bias_summaries: list[BiasSummary]
 
@@ -86,6 +92,7 @@ def html_report(audits: Sequence[Audit], errors: Sequence[str], now: float) -> b
         chapters=chapters,
         errors=errors,
         now=now,
+        has_acceptances=any(rule.accepted for audit in audits for rule in audit.evaluation.rules),
         has_local_law_144=any(heading == _LOCAL_LAW_144 for heading, _ in grids),
         explanations={label: text for _, grid in grids for label, text in grid.explanations.items()},
         definitions=dict(sorted(definitions.items())),
@@ -95,25 +102,35 @@ def html_report(audits: Sequence[Audit], errors: Sequence[str], now: float) -> b
 def _chapter(audit: Audit) -> Chapter:
     evaluation = audit.evaluation
     summary = model_summary(evaluation)
-    sentences = [*_breach_sentences(audit), *_finding_sentences(audit), *caveats(evaluation)]
+    accepted = accepted_disparities(evaluation.verdicts)
+    sentences = [*_breach_sentences(audit), *_finding_sentences(audit)]
     if not audit.findings and not audit.open_breaches:
         sentences.insert(0, f"{describe(summary, evaluation.at)} {audit.advice}".rstrip())
+    elif accepted:
+        sentences.append(count_accepted(len(accepted)))
+    sentences += caveats(evaluation)
 
     # Where two rules find the same value, the graver finding comes later and so is the one that stays.
-    statuses = {
+    statuses = {(each.scope, each.group, each.rule.metric): Status.ACCEPTED for each in accepted} | {
         (finding.scope, finding.group, finding.rule.metric): _status_of(finding)
         for finding in sorted(audit.findings, key=_status_of)
     }
-    sections = [_attribute_section(attribute, evaluation, statuses) for attribute in audit.attributes]
+    renamings = notes_for_audit(evaluation)
+    sections = [
+        _attribute_section(attribute, evaluation, statuses, renamings.get(attribute.scope, ""))
+        for attribute in audit.attributes
+    ]
     if audit.columns:
         sections.append(_columns_section(audit.columns, statuses))
     return Chapter(
         name=evaluation.spec.model,
         status=Status.BREACH if audit.open_breaches else summary.status,
         sentence=" ".join(sentences),
+        notices=notices(evaluation),
         basis=dict(_basis(audit)),
         breaches=_breach_grid(audit),
         findings=_finding_grid(audit),
+        accepted=[each.description for each in accepted],
         sections=sections,
         bias_summaries=bias_summaries(evaluation.spec, partial(_compared_values, audit), None),
     )
@@ -177,12 +194,14 @@ def _basis(audit: Audit) -> Iterator[tuple[str, str]]:
         yield "Segments", f"Each is compared within itself: {', '.join(segments)}."
     yield "Classes" if spec.multiclass else "Favorable", _describe_direction(spec)
     yield "Rules", "\n".join(_describe_rule(rule, spec) for rule in evaluation.rules) or "None."
+    if exceptions := list(dict.fromkeys(_describe_acceptances(evaluation))):
+        yield "Own limits", "\n".join(exceptions)
     yield "References", _describe_references(spec)
     if Requirement.SAMPLE_RATE in spec.provides:
         yield "Sampling", "The log is a sample. Each row is weighted by 1 ÷ its sample rate."
     if spec.representative:
         yield "Missing outcomes", "Known outcomes stand in for the rest of their group and prediction."
-    yield "Smallest group compared", f"{counted(spec.min_group_size, 'row')}."
+    yield "Smallest group compared", _describe_smallest_group(evaluation)
     left_out = [f"{rows:,} for {reason}" for reason, rows in audit.unusable_rows.items() if rows]
     yield "Rows left out", f"{', '.join(left_out) or 'None'}."
     if evaluation.non_answers:
@@ -213,6 +232,26 @@ def _describe_rule(rule: Rule, spec: ModelSpec) -> str:
     attributes = ", ".join(name or "feature" for name in rule.attributes)
     for_class = f", for class {rule.class_}" if rule.class_ else ""
     return f"{title(rule.metric, spec.has_direction(rule.class_))} {limits(rule)}, by {attributes}{for_class}."
+
+
+def _describe_acceptances(evaluation: Evaluation) -> Iterator[str]:
+    """Yields each acceptance that is in force, whether or not its group needs it at present."""
+    segments = {None, *(table.scope.segment for table in evaluation.tables)}  # One segment's report names no other.
+    for rule in evaluation.rules:
+        for acceptance in rule.accepted:
+            if acceptance.segment in segments:
+                scope = Scope(acceptance.attribute, acceptance.segment or "", rule.class_)
+                check = _check_name(rule.metric, scope, acceptance.group, evaluation.spec)
+                yield f"{check}: {limits(rule.for_group(scope, acceptance.group))}, accepted {terms(acceptance)}"
+
+
+def _describe_smallest_group(evaluation: Evaluation) -> str:
+    people = counted(evaluation.spec.min_group_size, "person", "people")
+    if Requirement.PERSON in evaluation.spec.provides:
+        return f"{people}, however many rows they have."
+    if evaluation.panels:
+        return f"{people}. Where people seem to recur, their number is estimated from one round's rows."
+    return f"{people}, taking each row to be a different person."
 
 
 def _describe_references(spec: ModelSpec) -> str:
@@ -252,7 +291,7 @@ def _finding_grid(audit: Audit) -> Grid:
         value = _interval_value(figure) if math.isfinite(finding.value) else IntervalValue(math.inf)
         cells = [
             metric_cell(metric, value, _status_of(finding)),
-            GridCell(round_number(metric, finding.limit)),
+            GridCell(round_number(metric, finding.limit), note="own limit" if is_past_own_limit(finding) else ""),
             GridCell(figure.reference or "–"),
         ]
         rows.append(GridRow(_check_name(metric, finding.scope, finding.group, audit.evaluation.spec), cells))
@@ -260,14 +299,14 @@ def _finding_grid(audit: Audit) -> Grid:
 
 
 def _attribute_section(
-    attribute: AttributeFigures, evaluation: Evaluation, statuses: _FindingStatuses
+    attribute: AttributeFigures, evaluation: Evaluation, statuses: _FindingStatuses, renaming: str
 ) -> ReportSection:
     """Returns one attribute's tables: the metrics that have a rule, every other metric, and Local Law 144's."""
     scope, groups = attribute.scope, attribute.groups
     limits_by_metric: dict[str, list[str]] = {}
-    for rule in evaluation.rules:
-        if rule.covers(scope):
-            limits_by_metric.setdefault(rule.metric, []).append(limits(rule))
+    rules = [rule for rule in evaluation.rules if rule.covers(scope)]
+    for rule in rules:
+        limits_by_metric.setdefault(rule.metric, []).append(limits(rule))
     metrics_by_heading = {"Rules": list(limits_by_metric)}
     for heading, metrics in SECTIONS.items():
         metrics_by_heading[heading] = [metric.name for metric in metrics if metric.name not in limits_by_metric]
@@ -283,7 +322,7 @@ def _attribute_section(
     for heading, names in metrics_by_heading.items():
         for index, part in enumerate(_split_to_fit([name for name in names if name in worth_showing])):
             notes = {name: "; ".join(limits_by_metric.get(name, ())) for name in part}
-            grid = _metrics_grid(scope.attribute, groups, notes, statuses, has_direction)
+            grid = _metrics_grid(scope.attribute, groups, notes, statuses, has_direction, rules)
             grids.append(HeadedGrid(heading if index == 0 else "", grid))
     if groups[0].local_law_144 and groups[0].local_law_144.rates:
         grids.append(HeadedGrid(_LOCAL_LAW_144, _local_law_144_grid(attribute)))
@@ -291,7 +330,7 @@ def _attribute_section(
     note = ""
     if attribute.unknown is not None:
         note = f"Unknown {scope.attribute}: {counted(attribute.unknown, 'prediction')}."
-    return ReportSection(f"By {place(scope)}", grids, note)
+    return ReportSection(f"By {place(scope)}", grids, note, renaming)
 
 
 def _split_to_fit(metrics: list[str]) -> list[list[str]]:
@@ -318,13 +357,17 @@ def _metrics_grid(
     notes: dict[str, str],
     statuses: _FindingStatuses,
     has_direction: bool = True,
+    rules: Sequence[Rule] = (),
 ) -> Grid:
     """Returns a table with a row for each group. `notes` names the columns' metrics, each with its note."""
 
     def cell(group: GroupFigures, metric: str) -> GridCell:
         figure = group.metrics[metric]
         status = statuses.get((group.scope, group.group, metric), Status.NO_RULE)
-        return metric_cell(metric, _interval_value(figure), status, is_reference=figure.reference == group.group)
+        own_limits = (own_limits_note(rule, group.scope, group.group) for rule in rules if rule.metric == metric)
+        note = "; ".join(dict.fromkeys(filter(None, own_limits)))
+        is_reference = figure.reference == group.group
+        return metric_cell(metric, _interval_value(figure), status, is_reference=is_reference, note=note)
 
     def row(group: GroupFigures) -> GridRow:
         cells = [cell(group, metric) for metric in notes]

@@ -7,13 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 from exporter.alarms.episodes import Episode
+from exporter.alarms.notices import notices
 from exporter.alarms.rules import Finding
 from exporter.analysis.audit import Audit
-from exporter.analysis.group_figures import AttributeFigures, Figure, GroupFigures, finite
+from exporter.analysis.group_figures import AttributeFigures, Figure, GroupFigures, finite, has_interval
 from exporter.core.durations import format_instant
 from exporter.core.values import MISSING
-from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.spec import Scope
+from exporter.report.accepted import AcceptedDisparity, accepted_disparities, terms
+from exporter.report.renaming import notes_for_audit
 from exporter.report.wording import significance
 
 _Record = dict[str, Any]
@@ -31,6 +33,16 @@ def json_records(audits: Sequence[Audit]) -> dict[str, list[_Record]]:
         "groups": [record for audit in audits for _, record in _group_records(audit)],
         "findings": [_finding_record(audit, finding) for audit in audits for finding in audit.findings],
         "breaches": [_breach_record(audit, episode) for audit in audits for episode in audit.breaches],
+        "accepted": [
+            _accepted_record(audit, each)
+            for audit in audits
+            for each in accepted_disparities(audit.evaluation.verdicts)
+        ],
+        "notices": [
+            {"model": audit.evaluation.spec.model, "text": text}
+            for audit in audits
+            for text in notices(audit.evaluation)
+        ],
         "columns": [record for audit in audits for _, record in _column_records(audit)],
         "models": [_model_record(audit) for audit in audits],
     }
@@ -38,9 +50,11 @@ def json_records(audits: Sequence[Audit]) -> dict[str, list[_Record]]:
 
 def _group_records(audit: Audit) -> Iterator[tuple[GroupFigures, _Record]]:
     """Yields each group with its record."""
+    renamed = notes_for_audit(audit.evaluation)
     for attribute in audit.attributes:
+        renaming = {"compared_since_renaming": True} if attribute.scope in renamed else {}
         for group in attribute.groups:
-            yield group, _group_record(audit, attribute, group)
+            yield group, _group_record(audit, attribute, group) | renaming
 
 
 def _group_record(audit: Audit, attribute: AttributeFigures, group: GroupFigures) -> _Record:
@@ -50,7 +64,7 @@ def _group_record(audit: Audit, attribute: AttributeFigures, group: GroupFigures
     record |= _values(group.metrics)
     record["withheld"] = _reasons(group.all_figures)
     for name, figure in group.metrics.items():
-        if CATALOGUE[name].interval:
+        if has_interval(name):
             record[f"{name}_lower"] = figure.lower
             record[f"{name}_upper"] = figure.upper
     record["references"] = {
@@ -89,6 +103,21 @@ def _finding_record(audit: Audit, finding: Finding) -> _Record:
         "value": finite(finding.value),
         "limit": finding.limit,
         "significant": finding.significant,
+    }
+
+
+def _accepted_record(audit: Audit, disparity: AcceptedDisparity) -> _Record:
+    return {
+        "model": audit.evaluation.spec.model,
+        "metric": disparity.rule.metric,
+        **disparity.scope.labels,
+        "group": disparity.group,
+        "value": disparity.value,
+        "limit": disparity.own_limit,
+        "rule_limit": disparity.rule_limit,
+        "reason": disparity.acceptance.reason,
+        "by": disparity.acceptance.by,
+        "until": format_instant(disparity.acceptance.until),
     }
 
 
@@ -151,6 +180,10 @@ def _csv_rows(audit: Audit, records: Iterable[tuple[GroupFigures, _Record]]) -> 
         subject = episode.subject
         state = "open" if episode.ended is None else f"ended {format_instant(episode.ended)}"
         breaches[subject.scope, subject.group][subject.metric] = state
+    accepted: dict[tuple[Scope, str], dict[str, str]] = defaultdict(dict)
+    for each in accepted_disparities(audit.evaluation.verdicts):
+        accepted[each.scope, each.group][each.rule.metric] = f"limit {each.own_limit:g} {terms(each.acceptance)}"
+    all_notices = "; ".join(notices(audit.evaluation))
     unusable_rows = {reason: rows for reason, rows in audit.unusable_rows.items() if rows}
     for group, record in records:
         yield record | {
@@ -158,6 +191,8 @@ def _csv_rows(audit: Audit, records: Iterable[tuple[GroupFigures, _Record]]) -> 
             "findings": findings[group.scope, group.group],
             "breaches": breaches[group.scope, group.group],
             "non_answers": audit.evaluation.non_answers.get(group.scope, {}) if group.group == MISSING else {},
+            "accepted": accepted[group.scope, group.group],
+            "notices_of_model": all_notices,
         }
 
 

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from exporter.alarms.episodes import Episode
+from exporter.alarms.notices import notices
 from exporter.alarms.rules import Finding
 from exporter.analysis.audit import Audit
 from exporter.analysis.group_figures import GroupFigures
@@ -15,6 +16,8 @@ from exporter.core.durations import format_instant
 from exporter.core.values import MISSING, printable
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.results import EXPLANATIONS, Reason
+from exporter.report.accepted import accepted_disparities, count_accepted, is_past_own_limit
+from exporter.report.renaming import notes_for_audit
 from exporter.report.status import Status, describe, model_summary
 from exporter.report.wording import caveats, place, significance
 
@@ -27,7 +30,7 @@ def print_tables(audits: Sequence[Audit], console: Console) -> None:
         _print_heading(audit, console)
         if not audit.attributes:
             message = f"No predictions in this period, so nothing is judged. {audit.advice}\n"
-            console.print(Text(message), soft_wrap=True)
+            console.print(*_warnings(audit), Text(message), sep="\n", soft_wrap=True)
             continue
         for attribute in audit.attributes:
             console.out(printable(place(attribute.scope)), style="bold")
@@ -93,15 +96,21 @@ def _notes(audit: Audit) -> Iterator[str]:
     for reason in sorted(reasons, key=lambda reason: reason.label):
         yield f"Withheld or marked, {reason.label}: {EXPLANATIONS[reason]}"
     if Reason.SMALL_GROUP in reasons:
-        yield "* Too few rows: shown here, but never exported, compared or judged."
+        yield "* Too few people: shown here, but never exported, compared or judged."
     if any(group.is_under_2_percent for group in groups):
         yield "† Under 2% of the predictions."
+    yield from notes_for_audit(audit.evaluation).values()
     for cause, rows in audit.unusable_rows.items():
         if rows:
             yield f"Left out, {cause}: {rows:,} rows."
     for scope, by_value in audit.evaluation.non_answers.items():
         for value, rows in by_value.items():
             yield f'Taken as {MISSING} in {place(scope)}: "{value}", {rows:,} rows.'
+
+
+def _warnings(audit: Audit) -> list[Text]:
+    """Returns what the config leaves open, and what the counts suggest about it."""
+    return [Text(printable(text), style="yellow") for text in (*caveats(audit.evaluation), *notices(audit.evaluation))]
 
 
 def _conclusions(audit: Audit) -> list[Text]:
@@ -113,19 +122,27 @@ def _conclusions(audit: Audit) -> list[Text]:
     ]
     lines += map(_finding_line, sorted(audit.findings, key=lambda finding: finding.significant))
     lines += map(_breach_line, sorted(audit.breaches, key=lambda episode: episode.ended is None))
+    accepted = accepted_disparities(evaluation.verdicts)
     if not lines:
         summary = model_summary(evaluation)
-        passed = summary.status is Status.WITHIN_LIMITS
-        lines = [Text("No value is past a limit." if passed else printable(describe(summary, evaluation.at)))]
-    return [*(Text(printable(caveat), style="yellow") for caveat in caveats(evaluation)), *lines]
+        if summary.status is Status.WITHIN_LIMITS:
+            closing = "No value is past a limit."
+        elif summary.status is Status.ACCEPTED:
+            closing = f"{count_accepted(len(accepted))} There is no finding."
+        else:
+            closing = describe(summary, evaluation.at)
+        lines = [Text(printable(closing))]
+    accepted_lines = [Text(printable(f"Accepted: {each.description}"), style="blue") for each in accepted]
+    return [*_warnings(audit), *accepted_lines, *lines]
 
 
 def _finding_line(finding: Finding) -> Text:
     value = _number(finding.value) if math.isfinite(finding.value) else "infinite"
     for_group = f" for {finding.group}" if finding.group else ""
+    limit = "its accepted limit" if is_past_own_limit(finding) else "the limit"
     words = (
         f"{finding.rule.metric} is {value}{for_group} ({place(finding.scope)}), "
-        f"past the limit {finding.limit:g}: {significance(finding)}"
+        f"past {limit} {finding.limit:g}: {significance(finding)}"
     )
     return Text(printable(words), style="bold red" if finding.significant else "yellow")
 

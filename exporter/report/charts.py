@@ -15,14 +15,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.history import span_of
-from exporter.alarms.rules import Rule, Verdict
-from exporter.core.counts import BucketCounts, Floats
+from exporter.alarms.rules import Rule, Side, Verdict
+from exporter.core.counts import BucketCounts, Floats, Ints
 from exporter.core.durations import DAY, HOUR, MINUTE
-from exporter.metrics.attribute_counts import CountsView
+from exporter.metrics.attribute_counts import AttributeCounts, CountsView, SpanSummer
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.data_quality_guards import Guards
 from exporter.metrics.metric_kinds import GroupMetric
-from exporter.metrics.spec import closed_windows
+from exporter.metrics.spec import Scope, closed_windows
+from exporter.metrics.worsening import Worsening
+from exporter.report.renaming import compared_from
 from exporter.report.status import RuleStatus, Status
 from exporter.report.wording import definition, duration, round_number, title
 
@@ -64,11 +66,12 @@ class Tick(NamedTuple):
 
 
 class LimitLine(NamedTuple):
-    """This is a rule's limit, drawn as a horizontal line."""
+    """This is a rule's limit, or the accepted limit of some groups, drawn as a horizontal line."""
 
     at: float
     text: str
     is_floor: bool
+    is_accepted: bool = False
 
 
 class Trace(NamedTuple):
@@ -134,6 +137,10 @@ def chart(evaluation: Evaluation, rule_status: RuleStatus) -> Chart:
         assert table.attribute_counts is not None
         best = "the best-off group" if table.has_direction else "the highest"
         caption += f", against {table.attribute_counts.attribute.reference or best}"
+    if compared_from(table, rule.metric, evaluation.windows[-1]) is not None:
+        caption += ". Predictions before the renaming are left out"
+    if isinstance(CATALOGUE[rule.metric], Worsening):
+        caption += ". Zero is the baseline, and higher is worse"
     if len(compared) > len(drawn):
         caption += f". The worst {len(drawn)} of {len(compared)} groups"
     if bands < len(drawn):
@@ -143,7 +150,29 @@ def chart(evaluation: Evaluation, rule_status: RuleStatus) -> Chart:
     colors = drawn if max(judged) < _COLORS else range(len(drawn))
     legend = tuple((table.groups[group], color) for group, color in zip(drawn, colors, strict=True))
     breaches = [rule_status.episodes[group].evidence_until for group, _ in legend if group in rule_status.episodes]
-    return Chart(name, help_text, status, caption + ".", _plot(data, rule, breaches), legend, bands)
+    plot = _plot(data, rule, _accepted_limits(rule, table.scope, [group for group, _ in legend]), breaches)
+    return Chart(name, help_text, status, caption + ".", plot, legend, bands)
+
+
+def _accepted_limits(rule: Rule, scope: Scope, groups: Iterable[str]) -> dict[tuple[Side, float], list[str]]:
+    """Returns each limit that some of these groups have in place of the rule's, with those groups."""
+    found: dict[tuple[Side, float], list[str]] = {}
+    for group in groups:
+        for side, limit in rule.for_group(scope, group).limits.items():
+            if limit != rule.limits[side]:
+                found.setdefault((side, limit), []).append(group)
+    return found
+
+
+class _PointsView(CountsView):
+    """This view's spans are a chart's points. It knows where each ends, so that a vanished group is no reference."""
+
+    def __init__(self, attribute_counts: AttributeCounts, summer: SpanSummer, stops: Ints) -> None:
+        super().__init__(attribute_counts, summer)
+        self._stops = stops
+
+    def stops(self, *, matured: bool) -> Ints:
+        return self._stops
 
 
 @np.errstate(all="ignore")  # What is undefined comes out as NaN, and leaves a gap.
@@ -151,7 +180,7 @@ def chart_data(evaluation: Evaluation, verdict: Verdict, groups: Sequence[int]) 
     """Returns a rule's metric over time for the groups with these indices, or None if there are no counts.
 
     The longest window is cut into periods, and each point is a moving sum over a few of them. Counts from before that
-    window are not kept, so a point must cover less than it does.
+    window are not kept, so a point must cover less than it does. A comparison starts at the last renaming, if any.
     """
     spec, width = evaluation.spec, evaluation.width
     attribute_counts = verdict.table.attribute_counts
@@ -162,6 +191,7 @@ def chart_data(evaluation: Evaluation, verdict: Verdict, groups: Sequence[int]) 
     if spec.complete_after:
         longest = closed_windows(spec, width, attribute_counts.counts.closed, evaluation.at)[-1]
     start, stop = span_of(longest, metric)
+    start = compared_from(verdict.table, metric.name, longest) or start
     bucket_counts = attribute_counts.bucket_counts()
     if bucket_counts is None:
         return None
@@ -187,16 +217,18 @@ def chart_data(evaluation: Evaluation, verdict: Verdict, groups: Sequence[int]) 
         # The guards take the last span for the longest, and hold what it shows against all the others.
         return np.concatenate([by_point, counts.total(start, stop)[None]])
 
-    view = CountsView(attribute_counts, moving_sums)
-    result = metric.compute(view, Guards(view))
     end_buckets = stop - buckets_per_period * np.arange(periods - periods_per_point, -1, -1)
+    view = _PointsView(attribute_counts, moving_sums, np.append(end_buckets, stop))
+    result = metric.compute(view, Guards(view))
     times = np.minimum(end_buckets * float(width), evaluation.at)
     value, lower, upper = (values[:-1, list(groups)] for values in (result.value, *result.interval()))
     return ChartData(times, periods_per_point * buckets_per_period * width, value, lower, upper)
 
 
-def _plot(data: ChartData, rule: Rule, breach_times: Iterable[float]) -> Plot:
-    low, high = _value_range(data, list(rule.limits.values()))
+def _plot(
+    data: ChartData, rule: Rule, accepted_limits: dict[tuple[Side, float], list[str]], breach_times: Iterable[float]
+) -> Plot:
+    low, high = _value_range(data, [*rule.limits.values(), *(limit for _, limit in accepted_limits)])
     last = float(data.times[-1])
     first = min(float(data.times[0]), last - data.span)
 
@@ -206,15 +238,19 @@ def _plot(data: ChartData, rule: Rule, breach_times: Iterable[float]) -> Plot:
     def y(value: float | Floats) -> Floats:
         return np.round(np.interp(value, (low, high), (Plot.BOTTOM, Plot.TOP)), 1)
 
+    limits = [
+        LimitLine(float(y(limit)), f"limit {round_number(rule.metric, limit)}", is_floor=side == "min")
+        for side, limit in rule.limits.items()
+    ]
+    for (side, limit), groups in accepted_limits.items():
+        text = f"accepted limit {round_number(rule.metric, limit)} for {', '.join(groups)}"
+        limits.append(LimitLine(float(y(limit)), text, is_floor=side == "min", is_accepted=True))
     return Plot(
         traces=[
             _trace(x(data.times), y(value), y(lower), y(upper))
             for value, lower, upper in zip(data.value.T, data.lower.T, data.upper.T, strict=True)
         ],
-        limits=[
-            LimitLine(float(y(limit)), round_number(rule.metric, limit), is_floor=side == "min")
-            for side, limit in rule.limits.items()
-        ],
+        limits=limits,
         value_ticks=[Tick(float(y(value)), round_number(rule.metric, value)) for value in _round_values(low, high)],
         time_ticks=[Tick(float(x(time)), text) for time, text in _round_times(first, last)],
         breaches=sorted({float(x(time)) for time in breach_times if time >= first}),

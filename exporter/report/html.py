@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from exporter import __version__
-from exporter.metrics.catalogue import CATALOGUE
+from exporter.analysis.group_figures import has_interval, reasons_by_group
 from exporter.metrics.measure import MetricTable
 from exporter.metrics.results import EXPLANATIONS, Reason
 from exporter.report import wording
@@ -73,6 +73,7 @@ class GridCell:
     why: Reason = Reason.NONE
     status: Status = Status.NO_RULE
     is_reference: bool = False
+    note: str = ""  # Such as the group's own limit, where that is not the column's.
 
 
 @dataclass(frozen=True)
@@ -115,20 +116,21 @@ def interval_values(table: MetricTable, metric: str, window: int) -> list[Interv
     """
     result = table.results[metric]
     lower = upper = [math.nan] * len(table.groups)
-    if CATALOGUE[metric].interval:
+    if has_interval(metric):
         lower, upper = (side[window].tolist() for side in result.interval())
     is_shown = result.comparable[window].tolist()
+    reasons = reasons_by_group(table, metric, window)
     values = []
     for group, value in enumerate(result.computed[window].tolist()):
         if is_shown[group]:
             values.append(IntervalValue(value, lower[group], upper[group]))
         else:
-            values.append(IntervalValue(math.nan, why=Reason(result.why[window, group])))
+            values.append(IntervalValue(math.nan, why=reasons[group]))
     return values
 
 
 def metric_cell(
-    metric: str, estimate: IntervalValue, status: Status = Status.NO_RULE, *, is_reference: bool = False
+    metric: str, estimate: IntervalValue, status: Status = Status.NO_RULE, *, is_reference: bool = False, note: str = ""
 ) -> GridCell:
     """Returns the cell for one value of a metric. The reference's cell shows no interval."""
     value, lower, upper, why = estimate
@@ -137,4 +139,4 @@ def metric_cell(
         text = number(metric, value)
         if not (is_reference or math.isnan(lower) or math.isnan(upper)):
             interval = f"{number(metric, lower)} to {number(metric, upper)}"
-    return GridCell(text, interval, why if why in EXPLANATIONS else Reason.NONE, status, is_reference)
+    return GridCell(text, interval, why if why in EXPLANATIONS else Reason.NONE, status, is_reference, note)

@@ -4,16 +4,18 @@ However large the model is, only its worst attributes, rules and groups are show
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 from exporter.alarms.evaluation import Evaluation
 from exporter.metrics.measure import MetricTable
 from exporter.metrics.spec import Scope, Window
+from exporter.report.accepted import accepted_disparities, own_limits_note
 from exporter.report.bias_sources import BiasSummary, GroupValue, bias_summaries, feedback_signals
 from exporter.report.charts import Chart, chart
 from exporter.report.html import Grid, GridCell, GridColumn, GridRow, interval_values, metric_cell
+from exporter.report.renaming import note_for_page, period_of
 from exporter.report.status import RuleStatus, Status, StatusSummary, combine, rule_statuses, summaries_by_scope
 from exporter.report.wording import definition, limits, place, title
 
@@ -23,9 +25,10 @@ MAX_ROWS = 12
 MAX_RULES = 6
 
 _MAX_CACHED_DETAILS = 8  # For each evaluation.
+_UNREMARKABLE = (Status.WITHIN_LIMITS, Status.NOT_JUDGED)  # Such a check does not bring its attribute to the top.
 
 # These are shown after the rules and the rate of predictions, where the model has them.
-_CONTEXT_METRICS = ("accuracy", "mean_prediction", "mean_absolute_error", "predictions", "outcome_coverage")
+_CONTEXT_METRICS = ("accuracy", "mean_prediction", "mean_absolute_error", "predictions", "people", "outcome_coverage")
 _METRICS_IN_PLACE_OF_RULES = ("disparate_impact", "mean_prediction_gap")
 
 
@@ -56,6 +59,8 @@ class AttributeSection:
     grid: Grid
     group_count: int  # The grid may hold fewer.
     is_abridged: bool
+    accepted: list[str]  # A description of each accepted disparity in the grid.
+    renaming: str  # What a renaming of the groups means for the numbers, if there was one.
 
 
 @dataclass(frozen=True)
@@ -150,7 +155,7 @@ class DetailCache:
             return [table for table in tables if (table.scope.attribute, table.scope.class_) == chosen]
         # The attribute that the sentence names comes first. Others with the same status keep the config's order.
         worst = summary.worst
-        in_sentence = worst.scope if worst and worst.status > Status.NOT_JUDGED else None
+        in_sentence = worst.scope if worst and worst.status not in _UNREMARKABLE else None
         ranked = sorted(tables, key=lambda table: (table.scope != in_sentence, -self._status_of(table.scope)))
         return ranked[:MAX_SECTIONS]
 
@@ -159,6 +164,8 @@ class DetailCache:
         rules.sort(key=lambda rule_status: -rule_status.summary.status)
         shown = rules if in_full else rules[:MAX_RULES]
         grid = _groups_grid(table, shown, evaluation.windows[-1], None if in_full else MAX_ROWS)
+        groups = {row.name for row in grid.rows}
+        accepted = accepted_disparities(rule_status.verdict for rule_status in shown)
         return AttributeSection(
             name=_name_in_segment(table.scope),
             choice=_choice_of(table.scope),
@@ -166,6 +173,8 @@ class DetailCache:
             grid=grid,
             group_count=len(table.groups),
             is_abridged=len(shown) < len(rules) or len(grid.rows) < len(table.groups),
+            accepted=[each.description for each in accepted if each.group in groups],
+            renaming=note_for_page(table, evaluation),
         )
 
 
@@ -208,7 +217,7 @@ def _groups_grid(table: MetricTable, rules: Sequence[RuleStatus], longest: Windo
     columns = [column(rule_status.verdict.rule.metric, _limit_note(rule_status)) for rule_status in rules]
     cells_by_column = [_rule_cells(rule_status) for rule_status in rules]
     for metric in _context_metrics(table, rules, longest):
-        columns.append(column(metric, longest.name))
+        columns.append(column(metric, period_of(table, metric, longest)))
         cells_by_column.append(_cells(table, metric, -1, [Status.NO_RULE] * len(table.groups)))
     rows = [
         GridRow(table.groups[group], [cells[group] for cells in cells_by_column])
@@ -252,14 +261,17 @@ def _columns_grid(rules: Sequence[RuleStatus]) -> Grid:
 
 
 def _limit_note(rule_status: RuleStatus) -> str:
-    rule = rule_status.verdict.rule
-    return f"{limits(rule)}, {rule.window}"
+    return f"{limits(rule_status.verdict.rule)}, {rule_status.period}"
 
 
 def _rule_cells(rule_status: RuleStatus) -> list[GridCell]:
-    verdict = rule_status.verdict
+    rule, table = rule_status.verdict.rule, rule_status.verdict.table
     statuses = [Status(code) for code in rule_status.statuses.tolist()]
-    return _cells(verdict.table, verdict.rule.metric, verdict.row, statuses)
+    cells = _cells(table, rule.metric, rule_status.verdict.row, statuses)
+    if not rule.accepted:
+        return cells
+    notes = (own_limits_note(rule, table.scope, group) for group in table.groups)
+    return [replace(cell, note=note) for cell, note in zip(cells, notes, strict=True)]
 
 
 def _cells(table: MetricTable, metric: str, window: int, statuses: Sequence[Status]) -> list[GridCell]:

@@ -14,11 +14,17 @@ import numpy as np
 from exporter.alarms.episodes import AlarmSubject, Episode
 from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.health import ModelState
+from exporter.alarms.notices import notices
 from exporter.alarms.rules import Rule, Verdict
+from exporter.analysis.group_figures import reasons_by_group
 from exporter.core.counts import Floats, Ints
+from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.results import EXPLANATIONS, Reason
 from exporter.metrics.spec import Scope
-from exporter.report.wording import counted, duration, instant, number, round_number, title, whom
+from exporter.metrics.worsening import Worsening
+from exporter.report.accepted import AcceptedDisparity, count_accepted
+from exporter.report.renaming import period_of
+from exporter.report.wording import baseline_sentence, counted, duration, instant, number, round_number, title, whom
 
 
 class Status(IntEnum):
@@ -26,6 +32,7 @@ class Status(IntEnum):
 
     NO_RULE = 0
     WITHIN_LIMITS = auto()
+    ACCEPTED = auto()
     PARTLY_JUDGED = auto()
     STARTING = auto()
     NOT_JUDGED = auto()
@@ -51,6 +58,8 @@ class CheckStatus:
     why: Reason = Reason.NONE
     episode: Episode | None = None
     has_direction: bool = True
+    period: str = ""  # The time that `value` covers.
+    baseline: float = math.nan  # For a worsening, the value that it is measured from.
 
     @property
     def urgency(self) -> tuple[Status, float]:
@@ -69,7 +78,7 @@ class StatusSummary:
     def status(self) -> Status:
         if self.worst is None:
             return Status.NO_RULE
-        if self.worst.status is Status.NOT_JUDGED and self.checks[Status.WITHIN_LIMITS]:
+        if self.worst.status is Status.NOT_JUDGED and self.checks[Status.NOT_JUDGED] < self.checks.total():
             return Status.PARTLY_JUDGED
         return self.worst.status
 
@@ -98,6 +107,7 @@ class RuleStatus:
     statuses: Ints  # [group]: a `Status`, which is NO_RULE for a group that the rule is not meant to judge.
     excess: Floats  # [group]: see `_excess`.
     episodes: dict[str, Episode]  # The open ones, by group.
+    period: str  # The time that the values cover.
 
     @property
     def worst_first(self) -> list[int]:
@@ -120,12 +130,23 @@ class RuleStatus:
             group=table.groups[index],
             value=float(self.verdict.value[index]),
             excess=float(self.excess[index]),
-            why=Reason(self.verdict.why[index]),
+            why=reasons_by_group(table, rule.metric, self.verdict.row)[index],
             episode=self.episodes.get(table.groups[index]),
             has_direction=table.has_direction,
+            period=self.period,
+            baseline=_baseline(self.verdict, index) if self.statuses[index] >= Status.PAST_LIMIT else math.nan,
         )
         codes = Counter(self.statuses.tolist())
         return StatusSummary(worst, Counter({Status(code): n for code, n in codes.items() if code != Status.NO_RULE}))
+
+
+def _baseline(verdict: Verdict, group: int) -> float:
+    """Returns the value from which a group's worsening is measured, or NaN for a rule on any other metric."""
+    metric, attribute_counts = CATALOGUE[verdict.rule.metric], verdict.table.attribute_counts
+    if not (isinstance(metric, Worsening) and attribute_counts):
+        return math.nan
+    with np.errstate(all="ignore"):
+        return float(metric.in_baseline(attribute_counts).value[group])
 
 
 def model_summary(evaluation: Evaluation) -> StatusSummary:
@@ -144,7 +165,8 @@ def rule_statuses(evaluation: Evaluation) -> dict[Scope, list[RuleStatus]]:
     by_scope: dict[Scope, list[RuleStatus]] = defaultdict(list)
     for verdict in evaluation.verdicts:
         rule, table = verdict.rule, verdict.table
-        statuses = _statuses_without_alarms(verdict)
+        period = period_of(table, rule.metric, evaluation.windows[verdict.row])
+        statuses = _statuses_without_alarms(verdict, spans_renaming=period != rule.window)
         episodes = {}
         for subject in alarmed.get((rule.metric, rule.window, table.scope), ()):
             if subject.group not in table.groups:
@@ -155,19 +177,30 @@ def rule_statuses(evaluation: Evaluation) -> dict[Scope, list[RuleStatus]]:
                 episodes[subject.group] = breaches[subject]
             elif verdict.judged[index]:
                 statuses[index] = max(statuses[index], Status.WIDENING)
-        by_scope[table.scope].append(RuleStatus(verdict, statuses, _excess(rule, verdict.value), episodes))
+        by_scope[table.scope].append(RuleStatus(verdict, statuses, _excess_over_own_limits(verdict), episodes, period))
     return dict(by_scope)
 
 
-def _statuses_without_alarms(verdict: Verdict) -> Ints:
+def _statuses_without_alarms(verdict: Verdict, *, spans_renaming: bool) -> Ints:
     """Returns each group's status on the rule's window alone."""
-    should_be_judged = verdict.why != Reason.NOT_PRESENT
+    # The old names have rows in a window that spans their renaming, and nothing judges those.
+    why = np.array(reasons_by_group(verdict.table, verdict.rule.metric, verdict.row)) if spans_renaming else verdict.why
+    should_be_judged = why != Reason.NOT_PRESENT
     if verdict.table.attribute_counts:
         should_be_judged = should_be_judged & verdict.table.attribute_counts.is_real_group
     return np.select(
-        [verdict.suspected, verdict.past, verdict.judged, should_be_judged],
-        [Status.SUSPECTED, Status.PAST_LIMIT, Status.WITHIN_LIMITS, Status.NOT_JUDGED],
+        [verdict.suspected, verdict.past, verdict.accepted, verdict.judged, should_be_judged],
+        [Status.SUSPECTED, Status.PAST_LIMIT, Status.ACCEPTED, Status.WITHIN_LIMITS, Status.NOT_JUDGED],
     )
+
+
+def _excess_over_own_limits(verdict: Verdict) -> Floats:
+    """Returns each group's `_excess`. Past the rule's limit, a group with an acceptance is held against its own."""
+    rule, table = verdict.rule, verdict.table
+    excess = _excess(rule, verdict.value)
+    for group in np.flatnonzero(excess > 0).tolist() if rule.accepted else ():
+        excess[group] = _excess(rule.for_group(table.scope, table.groups[group]), verdict.value[group])
+    return excess
 
 
 def _excess(rule: Rule, value: Floats) -> Floats:
@@ -238,10 +271,10 @@ def headline(state: ModelState, summary: StatusSummary, now: float) -> Headline:
         done = f", {health.progress:.0%} done" if health.progress else ""
         sentences[Status.STARTING] = f"Counting for the first time{done}. Nothing is judged yet."
     status = max(sentences)
-    notices = [text for other, text in sentences.items() if Status.PARTLY_JUDGED < other < status]
+    others = [text for other, text in sentences.items() if Status.PARTLY_JUDGED < other < status]
     if health.state_up is False:
-        notices.append("The state database cannot be used, so nothing is being saved. Monitoring goes on.")
-    return Headline(status, sentences[status], (*notices, *health.problems))
+        others.append("The state database cannot be used, so nothing is being saved. Monitoring goes on.")
+    return Headline(status, sentences[status], (*others, *health.problems, *notices(state.evaluation)))
 
 
 def describe(summary: StatusSummary, now: float) -> str:
@@ -251,15 +284,23 @@ def describe(summary: StatusSummary, now: float) -> str:
         return "No rule is set, so nothing is judged."
     if worst.status is Status.WITHIN_LIMITS:
         return "Every group is within the limits of every rule."
+    accepted = checks[Status.ACCEPTED]
+    if worst.status is Status.ACCEPTED:
+        text = AcceptedDisparity(worst.rule, worst.scope, worst.group, worst.value, worst.has_direction).description
+        return f"{text} {counted(accepted - 1, 'more check is', 'more checks are')} accepted." if accepted > 1 else text
     metric, about = title(worst.rule.metric, worst.has_direction), whom(worst.scope, worst.group)
     if worst.status is Status.NOT_JUDGED:
         opening = "No rule can be judged"
-        if checks[Status.WITHIN_LIMITS]:
-            share = f"{checks[Status.NOT_JUDGED]:,} of {checks.total():,}"
+        share = f"{checks[Status.NOT_JUDGED]:,} of {checks.total():,}"
+        if accepted:
+            opening = f"{count_accepted(accepted)} {share} checks cannot be judged"
+        elif checks[Status.WITHIN_LIMITS]:
             opening = f"Nothing judged is past a limit, but {share} checks cannot be judged"
         explanation = EXPLANATIONS.get(worst.why, "")
         return f"{opening}, such as {metric.lower()} for {about or 'features'}. {explanation}".strip()
     text = f"{metric} for {about} {_describe_trouble(worst, now)}"
+    if not math.isnan(worst.baseline):
+        text += f" {baseline_sentence(worst.rule.metric, worst.baseline, worst.has_direction)}"
     if others := checks[worst.status] - 1:
         words = {Status.BREACH: "in breach", Status.SUSPECTED: "suspected", Status.WIDENING: "widening"}
         text += f" {counted(others, 'more check is', 'more checks are')} {words.get(worst.status, 'past a limit')}."
@@ -269,18 +310,21 @@ def describe(summary: StatusSummary, now: float) -> str:
 def _describe_trouble(check: CheckStatus, now: float) -> str:
     """Returns what is wrong with a check, as the words that follow its name."""
     rule, episode = check.rule, check.episode
+    own = episode.rule if episode else rule.for_group(check.scope, check.group)
     side = episode.side if episode else rule.side_nearest(check.value)
-    limit = round_number(rule.metric, rule.limits[side])
-    past_limit = f"{'below' if side == 'min' else 'above'} its limit of {limit}"
-    value = "withheld now" if math.isnan(check.value) else f"{number(rule.metric, check.value)} over {rule.window}"
+    limit = round_number(rule.metric, own.limits[side])
+    kind = "limit" if own.limits[side] == rule.limits.get(side) else "accepted limit"
+    past_limit = f"{'below' if side == 'min' else 'above'} its {kind} of {limit}"
+    value = "withheld now" if math.isnan(check.value) else f"{number(rule.metric, check.value)} over {check.period}"
     if episode:
         value_then = "" if episode.value is None else f", at {number(rule.metric, episode.value)}"
         ago = duration(now - episode.started)
         if -math.inf < check.excess <= 0:
-            value = f"still {number(rule.metric, check.value)} over the whole {rule.window} window"
+            whole = f"the whole {rule.window} window" if check.period == rule.window else f"all {check.period}"
+            value = f"still {number(rule.metric, check.value)} over {whole}"
         return f"went {past_limit}. Recent predictions confirmed that {ago} ago{value_then}. It is {value}."
     if check.status is Status.SUSPECTED:
         return f"is {value}, significantly {past_limit}. No breach is confirmed."
     if check.status is Status.WIDENING:
-        return f"is getting worse. It is {value}, and the limit is {limit}."
+        return f"is getting worse. It is {value}, and the {kind} is {limit}."
     return f"is {value}, {past_limit}, which may be chance."

@@ -10,6 +10,7 @@ from exporter.core.values import AMBIGUOUS_GROUP
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.metric_kinds import Count, Statistic
 from exporter.metrics.spec import Scope
+from exporter.metrics.worsening import Worsening
 
 # The usual name or definition of these metrics takes a side, which is wrong for a class that is neither favorable nor
 # unfavorable. Each has a neutral name and definition here.
@@ -28,6 +29,8 @@ _NEUTRAL = {
 
 def title(name: str, has_direction: bool = True) -> str:
     """Returns an identifier as a heading, such as "Disparate impact", or a metric's neutral name where it needs one."""
+    if isinstance(entry := CATALOGUE.get(name), Worsening):
+        return f"{title(entry.of.name, has_direction)} worsening"
     if not has_direction and name in _NEUTRAL:
         return _NEUTRAL[name][0]
     return name.replace("_", " ").capitalize()
@@ -35,9 +38,19 @@ def title(name: str, has_direction: bool = True) -> str:
 
 def definition(metric: str, has_direction: bool = True) -> str:
     """Returns a metric's help text, or its neutral definition where it needs one."""
+    if isinstance(entry := CATALOGUE[metric], Worsening):
+        name = title(entry.of.name, has_direction).lower()
+        return f"How much {entry.of.worse} the {name} is than in the baseline. A negative number is an improvement."
     if not has_direction and metric in _NEUTRAL:
         return _NEUTRAL[metric][1]
-    return CATALOGUE[metric].help
+    return entry.help
+
+
+def baseline_sentence(metric: str, value: float, has_direction: bool = True) -> str:
+    """Returns what a worsening is measured from, given the other metric's value in the baseline."""
+    entry = CATALOGUE[metric]
+    assert isinstance(entry, Worsening)
+    return f"In the baseline, the {title(entry.of.name, has_direction).lower()} was {number(entry.of.name, value)}."
 
 
 def caveats(evaluation: Evaluation) -> Iterator[str]:
@@ -68,7 +81,10 @@ def percent(share: float) -> str:
 
 
 def number(metric: str, value: float) -> str:
-    """Returns a metric's value with the precision that suits its kind and size, and a true minus sign."""
+    """Returns a metric's value with the precision that suits its kind and size, and a true minus sign.
+
+    A worsening has a plus sign, so that it is not taken for the metric itself.
+    """
     if math.isinf(value):
         text = "∞" if value > 0 else "-∞"
     elif isinstance(CATALOGUE.get(metric), Count) or abs(value) >= 1000:
@@ -77,7 +93,8 @@ def number(metric: str, value: float) -> str:
         text = percent(value)
     else:
         text = f"{value:z.1f}" if abs(value) >= 100 else f"{value:z.3f}"
-    return text.replace("-", "−")
+    sign = "+" if value > 0 and isinstance(CATALOGUE.get(metric), Worsening) else ""
+    return sign + text.replace("-", "−")
 
 
 def round_number(metric: str, value: float) -> str:

@@ -4,23 +4,15 @@ import json
 
 import pytest
 
-from exporter.analysis.audit import Period, audit
 from exporter.core.durations import format_instant
-from exporter.report.audit_html import html_report
 from tests.report.logs import SCRIPT, cell, create, create_unfair, daily, overflows
 from tests.servers import run_command
 from tests.stores import DAY, NOW
 
 
 @pytest.fixture
-def show(sqlite, page, tmp_path):
-    def show(**changes):
-        done = audit(*sqlite.open({"min_group_size": 30} | changes), Period(), NOW)
-        (tmp_path / "report.html").write_bytes(html_report([done], [], NOW))
-        page.goto((tmp_path / "report.html").as_uri())
-
-    yield show
-    assert page.errors == []
+def show(show_report):
+    return lambda **changes: show_report({"min_group_size": 30} | changes)
 
 
 @pytest.mark.parametrize("width", [1280, 360])

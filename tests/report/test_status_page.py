@@ -4,9 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from exporter.daemon.http import status_page
 from exporter.state.jobs import JobStatus, Trigger, create_job, save_job
-from tests.daemon.http.serving import serving
 from tests.report.logs import SCRIPT, cell, create, create_unfair, daily, overflows
 from tests.stores import DAY, HOUR, NOW
 
@@ -15,23 +13,8 @@ GREEN = ".badge.within_limits"
 
 
 @pytest.fixture
-def show(sqlite, state, page, monkeypatch):
-    """Opens the page of a watch, or of a model that is refreshed once."""
-    monkeypatch.setattr(status_page, "STATE_TIMEOUT_SECONDS", 30)  # for a busy machine
-    servers = []
-
-    def show(watch=None, **changes):
-        if watch is None:
-            watch = sqlite.watch(MODEL | changes, state=state)
-            watch.refresh()
-        servers.append(serving(watch.publisher, state, clock=lambda: watch.now))
-        page.goto(servers[-1].__enter__().url)
-        return watch
-
-    yield show
-    assert page.errors == []
-    for server in servers:
-        server.__exit__(None, None, None)
+def show(show_page):
+    return lambda watch=None, **changes: show_page(MODEL | changes, watch)
 
 
 def headline(page):
@@ -160,10 +143,11 @@ def test_an_outage_withdraws_the_numbers_and_keeps_the_breach(sqlite, page, show
 
 def test_ended_breaches_and_jobs_are_listed(sqlite, state, page, show):
     create(sqlite, daily("a", 40, 50), daily("b", 20, 50))
-    watch = show()
+    watch = show(predictions={"person": False})
     job = create_job(state, "m", Trigger.BREACH, NOW, lambda _: "")
     save_job(state, replace(job, status=JobStatus.REJECTED, reason=f"lost {SCRIPT}", finished=NOW), NOW)
-    sqlite.insert("predictions", daily("a", 400, 500, [-1, -2]) + daily("b", 400, 500, [-1, -2]))
+    mended = daily("a", 400, 500, [-1, -2]) + daily("b", 400, 500, [-1, -2])
+    sqlite.insert("predictions", [(id_, *row[1:]) for id_, row in enumerate(mended, 10_000)])
     watch.refresh(DAY)
     watch.refresh(DAY)
     page.reload()
