@@ -75,9 +75,13 @@ def assert_alerts_are(expected, scrape, folder):
     def selector(name, labels):
         return name + "{" + ",".join(f'{key}="{value}"' for key, value in labels.items() if value) + "}"
 
-    samples = [*scrape.select("fairness_breach"), *scrape.select("fairness_rule_value")]
+    samples = [
+        *scrape.select("fairness_breach"),
+        *scrape.select("fairness_rule_value"),
+        *scrape.select("fairness_breach_follows"),
+    ]
     check = {
-        "expr": f'count by ({", ".join(SUBJECT)}) (ALERTS{{alertname="FairnessBreach", alertstate="firing"}})',
+        "expr": f'count by ({", ".join(SUBJECT)}) (ALERTS{{alertname=~"Fairness(Related)?Breach"}})',
         "eval_time": "2m",
         "exp_samples": [{"labels": selector("", dict(zip(SUBJECT, s, strict=True))), "value": 1} for s in expected],
     }

@@ -22,10 +22,12 @@ def notices(evaluation: Evaluation) -> list[str]:
             f"{key}.attributes.{scope.attribute}: groups seem to have been renamed, so the old names are no longer "
             f"compared. If they are the same groups, join them by adding to map: {mapping}"
         )
+    segments = {None, *(table.scope.segment for table in evaluation.tables)}  # no report tells of another segment
     for rule, acceptance in evaluation.accepted:
-        if acceptance.until <= evaluation.at:
+        if acceptance.until <= evaluation.at and acceptance.segment in segments:
+            where = f" in {acceptance.segment}" if acceptance.segment else ""
             found.append(
-                f"{key}.accepted: the acceptance of {rule.metric} for {acceptance.attribute} = {acceptance.group} "
+                f"{key}.accepted: the acceptance of {rule.metric} for {acceptance.attribute} = {acceptance.group}{where} "
                 f"expired at {format_instant(acceptance.until)}, so the rule's own limit applies; renew or remove it"
             )
     return list(dict.fromkeys(found))

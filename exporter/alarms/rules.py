@@ -124,7 +124,9 @@ class Verdict:
     @property
     def accepted(self) -> Bools:
         """Returns which groups are past the rule's limit, but within that of their acceptance."""
-        return self.rule.past(self.value, self.value) & ~self.past & np.isfinite(self.value)
+        has_acceptance = [bool(self.rule.acceptance_of(self.table.scope, group)) for group in self.table.groups]
+        accepted: Bools = self.rule.past(self.value, self.value) & ~self.past & has_acceptance
+        return accepted
 
     @property
     def result(self) -> MetricResult:

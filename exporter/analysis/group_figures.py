@@ -5,11 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
-import numpy as np
-
 from exporter.core.values import MISSING
 from exporter.metrics.catalogue import CATALOGUE
-from exporter.metrics.measure import MetricTable, compares_groups
+from exporter.metrics.measure import MetricTable
 from exporter.metrics.metric_kinds import Count, GroupMetric, Statistic
 from exporter.metrics.results import Reason
 from exporter.metrics.spec import ModelSpec, Requirement, Scope
@@ -114,31 +112,14 @@ def group_figures(table: MetricTable, spec: ModelSpec) -> list[GroupFigures]:
     return groups
 
 
-def has_interval(metric: str) -> bool:
-    """Returns whether a metric is shown with its 95% interval."""
-    return CATALOGUE[metric].interval or isinstance(CATALOGUE[metric], Worsening)
-
-
-def reasons_by_group(table: MetricTable, metric: str, window: int) -> list[Reason]:
-    """Returns why each group's number is absent, in the window with this index.
-
-    An old name has no rows since its renaming, yet its own rates are shown, so its comparisons need a reason.
-    """
-    why, counts = table.results[metric].why[window], table.attribute_counts
-    if counts and counts.timeline.shared_from is not None and compares_groups(CATALOGUE[metric]):
-        *_, vanished_at = counts.lifetimes
-        why = np.where((why == Reason.NOT_PRESENT) & np.isfinite(vanished_at), Reason.VANISHED, why)
-    return [Reason(code) for code in why.tolist()]
-
-
 def _figures(table: MetricTable, name: str) -> list[Figure]:
     """Returns one metric's figure for each group."""
     metric, result, groups = CATALOGUE[name], table.results[name], table.groups
     no_bounds = [math.nan] * len(groups)
-    lower, upper = (side[0].tolist() for side in result.interval()) if has_interval(name) else (no_bounds, no_bounds)
+    lower, upper = (side[0].tolist() for side in result.interval()) if metric.interval else (no_bounds, no_bounds)
     reference = None if result.reference is None else groups[int(result.reference[0])]
     figures = []
-    for index, why in enumerate(reasons_by_group(table, name, 0)):
+    for index, why in enumerate(map(Reason, result.why[0].tolist())):
         computed = result.computed[0, index]
         withheld = why if why.withholds else Reason.NONE
         is_shown = why is Reason.NONE or (why is Reason.SMALL_GROUP and isinstance(metric, Statistic))

@@ -6,7 +6,7 @@ groups a formula costs the same for forty of them as for one.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -107,17 +107,28 @@ def _group_tables(batch: Batch, only: Container[str], previous: Mapping[Scope, M
         table.scope in previous and previous[table.scope].matured_inputs == table.matured_inputs for table in tables
     )
     guards = Guards(batch)
-    shared_guards = Guards(batch.since_renaming) if batch.since_renaming else guards
+    shared_guards = Guards(batch.since_renaming) if batch.since_renaming else None
     for metric in metrics:
         if metric.reads.matured and matured_unchanged:
             for table in tables:
                 table.results[metric.name] = previous[table.scope].results[metric.name]
         else:
-            used = shared_guards if compares_groups(metric) else guards
-            result = metric.compute(used.view, used)
+            result = _computed(metric, guards, shared_guards)
             for index, (table, member) in enumerate(zip(tables, batch.members, strict=True)):
                 table.results[metric.name] = BatchedResult.of(result, index, member)
     return tables
+
+
+def _computed(metric: GroupMetric, guards: Guards, since_renaming: Guards | None) -> MetricResult:
+    """Returns a metric over the guards' windows. A comparison reads only the rows since a renaming, if there was one."""
+    if since_renaming is None or not compares_groups(metric):
+        return metric.compute(guards.view, guards)
+    result = metric.compute(since_renaming.view, since_renaming)
+    # An old name has no rows since then, yet its own rates are shown, so its comparisons need a reason.
+    is_old_name = guards.view.has_vanished(matured=metric.reads.matured) & (
+        guards.why(metric.reads) != Reason.NOT_PRESENT
+    )
+    return replace(result, why=np.where(is_old_name, np.int8(Reason.VANISHED), result.why))
 
 
 def _distribution_tables(counts: Counts, spec: ModelSpec, windows: Sequence[Window]) -> list[MetricTable]:

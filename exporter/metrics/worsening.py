@@ -45,6 +45,7 @@ class Worsening(GroupMetric):
             worse="higher",
             value_range=(low - high, high - low),
             on_request=True,
+            interval=True,
             needs_direction=metric.needs_direction,
             reads=metric.reads,
             aggregation=metric.aggregation,

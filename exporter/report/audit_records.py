@@ -10,9 +10,10 @@ from exporter.alarms.episodes import Episode
 from exporter.alarms.notices import notices
 from exporter.alarms.rules import Finding
 from exporter.analysis.audit import Audit
-from exporter.analysis.group_figures import AttributeFigures, Figure, GroupFigures, finite, has_interval
+from exporter.analysis.group_figures import AttributeFigures, Figure, GroupFigures, finite
 from exporter.core.durations import format_instant
 from exporter.core.values import MISSING
+from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.spec import Scope
 from exporter.report.accepted import AcceptedDisparity, accepted_disparities, terms
 from exporter.report.renaming import notes_for_audit
@@ -64,7 +65,7 @@ def _group_record(audit: Audit, attribute: AttributeFigures, group: GroupFigures
     record |= _values(group.metrics)
     record["withheld"] = _reasons(group.all_figures)
     for name, figure in group.metrics.items():
-        if has_interval(name):
+        if CATALOGUE[name].interval:
             record[f"{name}_lower"] = figure.lower
             record[f"{name}_upper"] = figure.upper
     record["references"] = {
@@ -112,7 +113,7 @@ def _accepted_record(audit: Audit, disparity: AcceptedDisparity) -> _Record:
         "metric": disparity.rule.metric,
         **disparity.scope.labels,
         "group": disparity.group,
-        "value": disparity.value,
+        "value": finite(disparity.value),
         "limit": disparity.own_limit,
         "rule_limit": disparity.rule_limit,
         "reason": disparity.acceptance.reason,

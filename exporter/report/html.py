@@ -15,7 +15,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from exporter import __version__
-from exporter.analysis.group_figures import has_interval, reasons_by_group
 from exporter.metrics.measure import MetricTable
 from exporter.metrics.results import EXPLANATIONS, Reason
 from exporter.report import wording
@@ -116,10 +115,10 @@ def interval_values(table: MetricTable, metric: str, window: int) -> list[Interv
     """
     result = table.results[metric]
     lower = upper = [math.nan] * len(table.groups)
-    if has_interval(metric):
+    if CATALOGUE[metric].interval:
         lower, upper = (side[window].tolist() for side in result.interval())
     is_shown = result.comparable[window].tolist()
-    reasons = reasons_by_group(table, metric, window)
+    reasons = [Reason(code) for code in result.why[window].tolist()]
     values = []
     for group, value in enumerate(result.computed[window].tolist()):
         if is_shown[group]:

@@ -16,7 +16,6 @@ from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.health import ModelState
 from exporter.alarms.notices import notices
 from exporter.alarms.rules import Rule, Verdict
-from exporter.analysis.group_figures import reasons_by_group
 from exporter.core.counts import Floats, Ints
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.results import EXPLANATIONS, Reason
@@ -130,7 +129,7 @@ class RuleStatus:
             group=table.groups[index],
             value=float(self.verdict.value[index]),
             excess=float(self.excess[index]),
-            why=reasons_by_group(table, rule.metric, self.verdict.row)[index],
+            why=Reason(self.verdict.why[index]),
             episode=self.episodes.get(table.groups[index]),
             has_direction=table.has_direction,
             period=self.period,
@@ -166,7 +165,7 @@ def rule_statuses(evaluation: Evaluation) -> dict[Scope, list[RuleStatus]]:
     for verdict in evaluation.verdicts:
         rule, table = verdict.rule, verdict.table
         period = period_of(table, rule.metric, evaluation.windows[verdict.row])
-        statuses = _statuses_without_alarms(verdict, spans_renaming=period != rule.window)
+        statuses = _statuses_without_alarms(verdict)
         episodes = {}
         for subject in alarmed.get((rule.metric, rule.window, table.scope), ()):
             if subject.group not in table.groups:
@@ -181,11 +180,9 @@ def rule_statuses(evaluation: Evaluation) -> dict[Scope, list[RuleStatus]]:
     return dict(by_scope)
 
 
-def _statuses_without_alarms(verdict: Verdict, *, spans_renaming: bool) -> Ints:
+def _statuses_without_alarms(verdict: Verdict) -> Ints:
     """Returns each group's status on the rule's window alone."""
-    # The old names have rows in a window that spans their renaming, and nothing judges those.
-    why = np.array(reasons_by_group(verdict.table, verdict.rule.metric, verdict.row)) if spans_renaming else verdict.why
-    should_be_judged = why != Reason.NOT_PRESENT
+    should_be_judged = verdict.why != Reason.NOT_PRESENT
     if verdict.table.attribute_counts:
         should_be_judged = should_be_judged & verdict.table.attribute_counts.is_real_group
     return np.select(
