@@ -39,6 +39,7 @@ models:
       table: applications
       where: decided_at >= {opened}  # differs from run to run, which discards the counts of the last one
       id: id
+      person: false  # nobody applies twice
       time: decided_at
       prediction: approved
       version: model_version  # feedback: does each new version widen the gap?

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from exporter.core.counts import Floats
+from exporter.core.counts import Floats, Ints
 from exporter.gate.paired_counts import Sample
 from exporter.metrics.intervals import z_score
 
@@ -41,9 +41,8 @@ def _strongest_change(sample: Sample, time: Floats, attributes: Sequence[str], s
         names, index = sample.groups[attribute]
         cell = (period * len(names) + index[kept]) * 2 + sample.live[kept]
         shape = (len(cuts) + 1, len(names), 2)  # [period, group, prediction]
-        sums = np.array([np.bincount(cell, w, np.prod(shape)).reshape(shape) for w in (weight, weight**2)], dtype=float)
-        before = sums.cumsum(axis=1)[:, :-1]
-        after = sums.sum(axis=1, keepdims=True) - before
+        person = None if sample.person is None else sample.person[kept]
+        before, after = _sums_on_each_side(cell, shape, weight, person)
         old, old_variance = _log_odds_ratios(before, weight.mean())
         new, new_variance = _log_odds_ratios(after, weight.mean())
         by_attribute.append(np.abs(new - old) / np.sqrt(old_variance + new_variance))
@@ -54,15 +53,51 @@ def _strongest_change(sample: Sample, time: Floats, attributes: Sequence[str], s
     return None
 
 
-def _log_odds_ratios(sums: Floats, typical_weight: float) -> tuple[Floats, Floats]:
-    """Returns each group's log odds ratio against the others, and its variance, with Haldane's half a row added.
+def _sums_on_each_side(
+    cell: Ints, shape: tuple[int, ...], weight: Floats, person: Ints | None
+) -> tuple[Floats, Floats]:
+    """Returns the sums before each cut and after it, by [sum, cut, group, prediction].
 
-    `sums` is by [weight or squared weight, cut, group, prediction], and the results are by [cut, group]. The variance
-    is Σ squared weight ÷ weight², over the four cells of the group's 2 × 2 table.
+    `cell` is each row's flat index into `shape`, which is [period, group, prediction]. The three sums are Σ w over
+    the rows, Σ w² over the rows, and Σ W² over the people, where W is a person's weight in the cell on that side.
+    """
+    earlier = later = np.zeros_like(weight)
+    if person is not None:
+        period, within_period = np.divmod(cell, cells := shape[1] * shape[2])
+        earlier, later = _weight_of_other_rows(person * cells + within_period, period, weight)
+
+    def by_period(others: Floats) -> Floats:
+        # A row that joins a person's others raises W² by (others + w)² − others².
+        terms = weight, weight**2, weight * (weight + 2 * others)
+        return np.array([np.bincount(cell, each, np.prod(shape)).reshape(shape) for each in terms], dtype=float)
+
+    forwards, backwards = by_period(earlier), by_period(later)
+    return forwards.cumsum(axis=1)[:, :-1], backwards.sum(axis=1, keepdims=True) - backwards.cumsum(axis=1)[:, :-1]
+
+
+def _weight_of_other_rows(key: Ints, period: Ints, weight: Floats) -> tuple[Floats, Floats]:
+    """Returns for each row the weight of the earlier rows with the same key, and that of the later ones."""
+    order = np.lexsort((period, key))
+    sorted_key = key[order]
+    running = np.concatenate([[0], weight[order].cumsum()])
+    earlier, later = np.empty((2, len(key)))
+    earlier[order] = running[:-1] - running[sorted_key.searchsorted(sorted_key, side="left")]
+    later[order] = running[sorted_key.searchsorted(sorted_key, side="right")] - running[1:]
+    return earlier, later
+
+
+def _log_odds_ratios(sums: Floats, typical_weight: float) -> tuple[Floats, Floats]:
+    """Returns each group's log odds ratio against the others, and its variance, with Haldane's half a person added.
+
+    `sums` are those of one side from `_sums_on_each_side`, and the results are by [cut, group]. The variance is
+    Σ W² ÷ (Σ w)², summed over the four cells of the group's 2 × 2 table. `typical_weight` is that of a row.
     """
     of_others = sums.sum(axis=2, keepdims=True) - sums
-    weight, squares = np.stack([sums, of_others], axis=1)  # each by [own or others, cut, group, prediction]
-    weight = weight + typical_weight / 2
-    squares = squares + typical_weight**2 / 2
+    # Each of these is by [own or others, cut, group, prediction].
+    weight, row_squares, squares = np.stack([sums, of_others], axis=1)
+    of_people, of_rows = squares.sum(axis=-1, keepdims=True), row_squares.sum(axis=-1, keepdims=True)
+    typical_person = typical_weight * np.maximum(1, of_people / np.maximum(1, of_rows))
+    weight = weight + typical_person / 2
+    squares = squares + typical_person**2 / 2
     own, others = np.log(weight[..., 1] / weight[..., 0])
     return own - others, (squares / weight**2).sum(axis=(0, -1))

@@ -18,7 +18,9 @@ from exporter.gate.performance import (
     excess,
     in_breach,
     is_gated,
+    limit_nearest,
     needs_outcomes,
+    own_limits,
     worst_group,
 )
 from exporter.metrics.catalogue import CATALOGUE
@@ -78,7 +80,8 @@ def decide(
 
     Rules that need only predictions are judged on `recent`. Rules on outcomes, and accuracy, are judged on
     `labelled`. The samples may overlap, but neither may be empty or have had a part in making the candidate. Groups
-    that the live model significantly fails on these rows are in breach, besides `breached_groups`.
+    that the live model significantly fails on these rows are in breach, besides `breached_groups`. A group whose
+    disparity is accepted is held to its own limit throughout.
     """
     rules = list(filter(is_gated, rules))
     live = Performance.of("live", recent, labelled, spec, rules)
@@ -128,14 +131,14 @@ class _PairedVerdict:
         rule, attribute = self.live.rule, self.live.table.scope.attribute
         counts = PairedCounts.of(attribute, self.recent, self.labelled, self.spec.min_group_size)
         live, candidate = replicate_metric(counts, self.spec, rule.metric)
-        return excess(rule, live), excess(rule, candidate)
+        return excess(self.live, live), excess(self.candidate, candidate)
 
     @property
     def rows_phrase(self) -> str:
         """Returns a phrase for the rows that the rule is judged on, such as `4,000 recent rows`."""
         if needs_outcomes(self.live.rule):
-            return f"{len(self.labelled):,} labelled rows"
-        return f"{len(self.recent):,} recent rows"
+            return self.labelled.describe("labelled")
+        return self.recent.describe("recent")
 
     def describe_change(self, among: Bools) -> str:
         """Returns a phrase with both models' values for the group `among` some that the candidate treats worst."""
@@ -177,17 +180,16 @@ def _check_limit(pair: _PairedVerdict, breached: Bools) -> Iterator[FailedCheck]
     elif breached.any():
         metric = CATALOGUE[rule.metric]
         parity = metric.parity if isinstance(metric, Comparison) else 1
-        tolerance = TOLERANCE * min(abs(limit - parity) for limit in rule.limits.values())
+        tolerance = TOLERANCE * np.min([abs(limits - parity) for limits in own_limits(after).values()], axis=0)
         _, candidate = pair.excesses
         probability_within = (candidate <= tolerance).mean(axis=0)
         unsure = breached & (probability_within < CONFIDENCE)
         if unsure.any():
             index, group = worst_group(after, unsure)
-            value = float(after.value[index])
             yield FailedCheck(
                 GateCheck.MEETS_LIMIT,
-                f"{rule.metric} is {value:.3f} for {group}, but {pair.rows_phrase} are too few to be sure that it "
-                f"meets the limit of {rule.limit_nearest(value):g}",
+                f"{rule.metric} is {after.value[index]:.3f} for {group}, but {pair.rows_phrase} are too few to be sure "
+                f"that it meets the limit of {limit_nearest(after, index):g}",
             )
 
 
@@ -232,11 +234,10 @@ def _check_no_worse(pair: _PairedVerdict) -> Iterator[FailedCheck]:
     harmed = after.past & np.where(before.judged, worse, after.suspected)
     if harmed.any():
         index, _ = worst_group(after, harmed)
-        limit = rule.limit_nearest(float(after.value[index]))
         yield FailedCheck(
             GateCheck.NO_RULE_WORSE,
             f"{rule.metric} gets significantly worse, {pair.describe_change(harmed)}, "
-            f"and ends past its limit of {limit:g}",
+            f"and ends past its limit of {limit_nearest(after, index):g}",
         )
 
 

@@ -3,6 +3,9 @@
 The counts take a form that the catalogue's metrics can read. The bootstrap is Rubin's Bayesian one: a replicate gives
 each row a random weight and drops none. So a group that is large enough to judge stays so in every replicate, while
 the best-off reference is chosen afresh in each.
+
+Where people repeat, a row's squared weight is its weight × its person's whole weight in the group. That gives a
+person's rows the variance that they would have if they were all alike, which is the most that they can have.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -41,6 +44,9 @@ _MAX_BATCH = 250  # replicates that are measured at once
 _MAX_PAIRS = 2_000_000  # pairs of groups, summed over the replicates of one batch
 # Jeffreys's half a row for each way to disagree, by [live, candidate]. Without it one changed prediction is certainty.
 _PRIOR = np.array([[0, 0.5], [0.5, 0]])
+# A row's share of its person is rounded up to one of this many steps. Such shares add up without rounding error, so
+# that exactly `min_group_size` people are enough.
+_SHARE_STEPS = 2**28
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +58,22 @@ class Sample:
     candidate: Ints
     label: Ints  # read only in the labelled sample
     weight: Floats  # how many rows each one stands for
+    person: Ints | None = None  # a number from 0 for each row's person; None where each row is a person
 
     def __len__(self) -> int:
         return len(self.live)
+
+    def describe(self, kind: str) -> str:
+        """Returns a phrase such as `4,000 recent rows`, or `4,000 recent rows of 200 people` where people repeat."""
+        people = len(self) if self.person is None else len(np.unique(self.person))
+        return f"{len(self):,} {kind} rows" + (f" of {people:,} people" if people < len(self) else "")
+
+
+def people_by_group(group: Ints, person: Ints | None, groups: int) -> Ints:
+    """Returns how many people each of so many groups has, from each row's group and person."""
+    if person is not None:
+        group = np.unique(person * groups + group) % groups
+    return np.bincount(group, minlength=groups)
 
 
 def window_of(replicate: int) -> Window:
@@ -71,7 +90,7 @@ class PairedCounts:
     """Paired counts cross-tabulate both models' predictions within each group of one attribute.
 
     `sums` is by [replicate, sample, group, label, live, candidate, measure]. The samples are the recent rows, which
-    are all counted under label 0, and the labelled rows. The measures are the rows, their weights and their squared
+    are all counted under label 0, and the labelled rows. The measures are the people, their weights and their squared
     weights. Observed counts have a single replicate.
     """
 
@@ -85,14 +104,14 @@ class PairedCounts:
         named = {MISSING}
         for sample in (recent, labelled):
             names, index = sample.groups[attribute]
-            named.update(compress(names, np.bincount(index) >= min_group_size))
+            named.update(compress(names, people_by_group(index, sample.person, len(names)) >= min_group_size))
         group_index = {name: i for i, name in enumerate(sorted(named | {RARE}))}
         sums = []
         for sample, label in ((recent, np.zeros_like(recent.live)), (labelled, labelled.label)):
             names, index = sample.groups[attribute]
             group = np.array([group_index.get(name, group_index[RARE]) for name in names], dtype=np.int64)[index]
             cell = group * 8 + label * 4 + sample.live * 2 + sample.candidate
-            sums.append([np.bincount(cell, sample.weight**power, 8 * len(group_index)) for power in range(3)])
+            sums.append([np.bincount(cell, terms, 8 * len(group_index)) for terms in _measures_by_row(sample, group)])
         by_cell = np.moveaxis(np.array(sums, dtype=float), 1, -1)
         return cls(attribute, tuple(group_index), by_cell.reshape(1, 2, len(group_index), 2, 2, 2, len(_MEASURES)))
 
@@ -114,10 +133,21 @@ class PairedCounts:
             provides=frozenset({Requirement.BINARY, Requirement.CLASSES, Requirement.OUTCOMES}),
             observed_always=True,
             representative=False,
+            in_full=True,  # rare groups are pooled already, and alike for both models
         )
         windows = [window_of(replicate) for replicate in range(len(sums))]
         [table] = measure(Counts(0, by_aggregation), spec, windows, only=metrics)
         return table
+
+
+def _measures_by_row(sample: Sample, group: Ints) -> tuple[Floats, Floats, Floats]:
+    """Returns what each row adds to its cell's people, weight and squared weight."""
+    weight = sample.weight
+    if sample.person is None:
+        return np.ones(len(sample)), weight, weight**2
+    _, member, rows = np.unique(sample.person * (group.max() + 1) + group, return_inverse=True, return_counts=True)
+    shares = np.ceil(_SHARE_STEPS / rows) / _SHARE_STEPS
+    return shares[member], weight, weight * np.bincount(member, weight)[member]
 
 
 def _bucket_counts(groups: Sequence[str], sums: Floats) -> BucketCounts:

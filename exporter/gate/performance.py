@@ -1,6 +1,6 @@
 """Measures one model on the rows that the gate judges, and holds it against the rules."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import isfinite
 from typing import Self
@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 
 from exporter.alarms.evaluation import Evaluation
-from exporter.alarms.rules import Rule, Verdict, judge
+from exporter.alarms.rules import Rule, Side, Verdict, judge
 from exporter.core.counts import AggregationKind, Bools, Floats
 from exporter.gate.paired_counts import Contender, PairedCounts, Sample, window_of
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.metric_kinds import GroupMetric
-from exporter.metrics.spec import ModelSpec, Requirement
+from exporter.metrics.spec import ModelSpec, Requirement, Scope
 
 BreachedGroups = Collection[tuple[str, str]]  # each is an attribute and one of its groups
 
@@ -24,22 +24,38 @@ class Performance:
 
     evaluation: Evaluation  # a table for each attribute, of the rules' metrics, the favorable rate and the accuracy
     accuracies: dict[str, float]  # plain and balanced, over everyone in the labelled sample
+    still_accepted: tuple[Bools, ...]  # for each verdict, the accepted disparities of both this model and the live one
 
     @classmethod
     def of(cls, contender: Contender, recent: Sample, labelled: Sample, spec: ModelSpec, rules: Sequence[Rule]) -> Self:
         """Returns the performance of the live model or the candidate."""
         counts = [PairedCounts.of(attribute, recent, labelled, spec.min_group_size) for attribute in recent.groups]
         evaluation = _evaluate(counts, contender, spec, rules, other_metrics=("favorable_rate", "accuracy"))
-        return cls(evaluation, _accuracies(labelled, contender))
+        live = evaluation
+        if contender != "live" and any(rule.accepted for rule in rules):
+            live = _evaluate(counts, "live", spec, rules)
+        pairs = zip(live.verdicts, evaluation.verdicts, strict=True)
+        still_accepted = tuple(before.accepted & after.accepted for before, after in pairs)
+        return cls(evaluation, _accuracies(labelled, contender), still_accepted)
+
+    def accepted_disparities(self) -> Iterator[tuple[Verdict, int]]:
+        """Yields a verdict and a group's index for each value that is past the rule's limit, but within its own."""
+        for verdict in self.evaluation.verdicts:
+            for index in np.flatnonzero(verdict.accepted).tolist():
+                yield verdict, index
 
     def summary(self) -> dict[str, float | None]:
-        """Returns the worst value of each rule's metric and the accuracies, with None for what is undefined."""
-        # The worst value is the one with the greatest excess, so each metric gathers pairs of excess and value.
-        pairs: dict[str, list[tuple[float, float]]] = {rule.metric: [] for rule in self.evaluation.rules}
-        for verdict in self.evaluation.verdicts:
-            values = verdict.value[verdict.judged]
-            pairs[verdict.rule.metric] += zip(excess(verdict.rule, values).tolist(), values.tolist(), strict=True)
-        worst = {metric: max(found)[1] if found else np.nan for metric, found in pairs.items()}
+        """Returns the worst value of each rule's metric and the accuracies, with None for what is undefined.
+
+        The worst value is the furthest past its group's own limit, or else the worst by the rule's limit. A disparity
+        that was accepted and still is takes no part, since it would hide what happens to every other group.
+        """
+        ranked: dict[str, list[list[float]]] = {rule.metric: [] for rule in self.evaluation.rules}
+        for verdict, still_accepted in zip(self.evaluation.verdicts, self.still_accepted, strict=True):
+            values = verdict.value
+            keys = np.maximum(0, excess(verdict, values)), _beyond(verdict.rule.limits, values), values
+            ranked[verdict.rule.metric] += np.column_stack(keys)[verdict.judged & ~still_accepted].tolist()
+        worst = {metric: max(found)[-1] if found else np.nan for metric, found in ranked.items()}
         return {name: value if isfinite(value) else None for name, value in (worst | self.accuracies).items()}
 
 
@@ -94,11 +110,41 @@ def needs_outcomes(rule: Rule) -> bool:
     return Requirement.OUTCOMES in CATALOGUE[rule.metric].needs
 
 
-def excess(rule: Rule, values: Floats) -> Floats:
-    """Returns how far each value lies past the rule's nearer limit, which is negative within the limits."""
-    beyond = [limit - values if side == "min" else values - limit for side, limit in rule.limits.items()]
+def own_rule(verdict: Verdict, index: int) -> Rule:
+    """Returns the verdict's rule as it applies to one group, whose limits are looser if its disparity is accepted."""
+    return verdict.rule.for_group(verdict.table.scope, verdict.table.groups[index])
+
+
+def own_limits(verdict: Verdict) -> dict[Side, Floats]:
+    """Returns each side's limit, by group."""
+    by_group = [own_rule(verdict, index).limits for index in range(len(verdict.table.groups))]
+    return {side: np.array([limits[side] for limits in by_group]) for side in verdict.rule.limits}
+
+
+def limit_nearest(verdict: Verdict, index: int) -> float:
+    """Returns the one of a group's own limits that is nearest to its value."""
+    return own_rule(verdict, index).limit_nearest(float(verdict.value[index]))
+
+
+def excess(verdict: Verdict, values: Floats) -> Floats:
+    """Returns how far values by [..., group] lie past their group's nearer limit, which is negative within them."""
+    return _beyond(own_limits(verdict), values)
+
+
+def _beyond(limits: Mapping[Side, float | Floats], values: Floats) -> Floats:
+    beyond = [limit - values if side == "min" else values - limit for side, limit in limits.items()]
     furthest: Floats = np.max(beyond, axis=0)
     return furthest
+
+
+def left_alone(targets: Sequence[Rule], attribute: str, groups: Sequence[str], breached: BreachedGroups) -> Bools:
+    """Returns which of an attribute's groups a job is not to mend: those that are accepted, and not in breach."""
+    rules = [rule for rule in targets if attribute in rule.attributes]
+
+    def is_accepted(group: str) -> bool:
+        return bool(rules) and all(rule.acceptance_of(Scope(attribute), group) for rule in rules)
+
+    return np.array([is_accepted(group) and (attribute, group) not in breached for group in groups], dtype=bool)
 
 
 def in_breach(verdict: Verdict, breached_groups: BreachedGroups) -> Bools:
@@ -109,17 +155,15 @@ def in_breach(verdict: Verdict, breached_groups: BreachedGroups) -> Bools:
 
 def worst_group(verdict: Verdict, among: Bools) -> tuple[int, str]:
     """Returns the index of the worst group `among` some, and a phrase such as `sex = female (and 2 more)`."""
-    index = int(np.flatnonzero(among)[excess(verdict.rule, verdict.value[among]).argmax()])
+    index = int(np.flatnonzero(among)[excess(verdict, verdict.value)[among].argmax()])
     others = f" (and {among.sum() - 1} more)" if among.sum() > 1 else ""
     return index, f"{verdict.table.scope.attribute} = {verdict.table.groups[index]}{others}"
 
 
 def describe_miss(verdict: Verdict, among: Bools) -> str:
     """Returns a phrase that says which group `among` some is furthest past the limit, and by how much."""
-    rule = verdict.rule
     index, group = worst_group(verdict, among)
-    value = float(verdict.value[index])
     return (
-        f"{rule.metric} is {value:.3f} for {group}, "
-        f"which misses the limit of {rule.limit_nearest(value):g} by {excess(rule, verdict.value)[index]:.3f}"
+        f"{verdict.rule.metric} is {verdict.value[index]:.3f} for {group}, "
+        f"which misses the limit of {limit_nearest(verdict, index):g} by {excess(verdict, verdict.value)[index]:.3f}"
     )

@@ -20,6 +20,7 @@ import numpy as np
 
 from exporter import __version__
 from exporter.config.retrain import Webhook
+from exporter.gate.performance import left_alone
 from exporter.retrain.log_counts import LogCounts, count_log, known_class
 from exporter.retrain.request import JobError, JobRequest, JobResult, Json
 from exporter.retrain.weights import balancing_factors, configured_factors
@@ -79,11 +80,11 @@ def _suggested_weights(request: JobRequest) -> Json:
     log_counts = count_log(request)
     targeted = {name for rule in request.resolved.targets for name in rule.attributes}
     attributes = [name for name in log_counts.attributes if name in targeted]
-    table = [entry for name in attributes for entry in _balanced_weights(log_counts, name)]
+    table = [entry for name in attributes for entry in _balanced_weights(request, log_counts, name)]
     return {"kind": "balanced", **log_counts.period, "table": table}
 
 
-def _balanced_weights(log_counts: LogCounts, attribute: str) -> Iterator[Json]:
+def _balanced_weights(request: JobRequest, log_counts: LogCounts, attribute: str) -> Iterator[Json]:
     """Yields the balancing weight of each group and label, without the groups that are too rare to be named."""
     favorable = log_counts.reader.schema.favorable_code
     label_names: dict[str | int, str] = {favorable: "favorable", 1 - favorable: "unfavorable"}
@@ -100,9 +101,14 @@ def _balanced_weights(log_counts: LogCounts, attribute: str) -> Iterator[Json]:
     sums = np.zeros((len(groups.names), len(labels.names), 2))  # by [group, label, rows or weight]
     np.add.at(sums, (groups.index, labels.index), cell_sums)
     counts = sums[..., 0]
-    factors = balancing_factors(sums[..., 1]).tolist()
+    accepted = left_alone(request.resolved.targets, attribute, groups.names, request.breached_groups)
+    factors = balancing_factors(sums[..., 1], ~accepted).tolist()
+    may_be_named = [
+        rows >= request.resolved.spec.min_group_size and log_counts.has_enough_people(attribute, group)
+        for group, rows in zip(groups.names, counts.sum(axis=1), strict=True)
+    ]
     for g, y in np.argwhere(counts > 0).tolist():
-        if counts[g].sum() >= log_counts.reader.model.min_group_size:
+        if may_be_named[g]:
             yield {"attribute": attribute, "group": groups.names[g], "label": labels.names[y], "weight": factors[g][y]}
 
 

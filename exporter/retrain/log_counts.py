@@ -1,6 +1,6 @@
 """Counts the logged predictions that a job is about, before any row is fetched."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from exporter.core.counts import ABSENT_NEGATIVE, Aggregation, AggregationKind, 
 from exporter.core.durations import format_instant
 from exporter.retrain.request import JobRequest, Json
 from exporter.source.connection import open_source
+from exporter.source.people import with_people
 from exporter.source.query.validation import verify_values_and_rates
 from exporter.source.reader import Reader, count_between
 
@@ -41,6 +42,17 @@ class LogCounts:
         labelled = sum(rows for cell, rows, _ in cells if known_class(cell.outcome) is not None)
         return int(labelled), int(sum(rows for _, rows, _ in cells) - labelled)
 
+    def has_enough_people(self, attribute: str, group: str) -> bool:
+        """Returns whether `predictions.person` leaves a group enough people to be named. Without it, any group has.
+
+        One person may be in several segments, so a single segment must have enough.
+        """
+        people = self.counts.people
+        if people is None:
+            return True
+        by_segment = (people.by_group(attribute, segment) or {} for segment in self.counts.segments)
+        return any(by_group.get(group, 0) >= self.reader.model.min_group_size for by_group in by_segment)
+
     def cells(self, attribute: str) -> list[tuple[Cell, float, float]]:
         """Returns an attribute's cells of usable predictions, each with its rows and the weight that they stand for.
 
@@ -65,14 +77,14 @@ def known_class(code: str | int) -> str | int | None:
 
 
 def count_log(request: JobRequest) -> LogCounts:
-    """Returns the counts of the matured predictions in `history`."""
+    """Returns the counts of the matured predictions in `history`, with their people."""
     config, name, model = request.config, request.resolved.name, request.resolved.model
     reader = Reader(open_source(config, config.source_of(name)), name, model, start_small=False)
     stop = int(request.job.created) + 1 - max(model.matures_after, model.predictions.complete_after)
     span = stop - (request.retrain.history or model.longest_window.seconds), stop
     log_counts = count_log_between(reader, span)
     verify_values_and_rates(reader.schema, log_counts.counts.by_aggregation, *span)
-    return log_counts
+    return replace(log_counts, counts=with_people(reader, log_counts.counts, [span], [span], stop))
 
 
 def count_log_between(reader: Reader, span: tuple[int, int]) -> LogCounts:

@@ -5,16 +5,22 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from exporter.config.model import ModelConfig
-from exporter.core.counts import Floats, Ints
+from exporter.core.counts import Bools, Floats, Ints
 from exporter.source.training_rows import TrainingRows
 
 
-def balanced(rows: TrainingRows, attributes: Sequence[str]) -> Floats:
-    """Returns a weight for each row, under which the label is independent of the groups of these attributes."""
+def balanced(rows: TrainingRows, attributes: Sequence[str], left_out: Bools | None = None) -> Floats:
+    """Returns a weight for each row, under which the label is independent of the groups of these attributes.
+
+    The groups of the rows that are `left_out` take no part, and weigh 1.
+    """
     joint = _joint_groups(rows, attributes)
     groups = int(joint.max()) + 1
     totals = np.bincount(2 * joint + rows.label, rows.weight, 2 * groups).reshape(groups, 2)
-    return balancing_factors(totals.astype(float))[joint, rows.label]
+    included = np.ones(groups, dtype=bool)
+    if left_out is not None:
+        included[joint[left_out]] = False
+    return balancing_factors(totals.astype(float), included)[joint, rows.label]
 
 
 def _joint_groups(rows: TrainingRows, attributes: Sequence[str]) -> Ints:
@@ -26,12 +32,14 @@ def _joint_groups(rows: TrainingRows, attributes: Sequence[str]) -> Ints:
     return joint
 
 
-def balancing_factors(totals: Floats) -> Floats:
+def balancing_factors(totals: Floats, included: Bools) -> Floats:
     """Returns Kamiran and Calders's weights, P(group) × P(label) ÷ P(group, label), with 1 for an empty cell.
 
-    Both `totals` and the result are by [group, label].
+    Both `totals` and the result are by [group, label]. The `included` groups are balanced among themselves, and the
+    others weigh 1.
     """
-    expected = np.outer(totals.sum(axis=1), totals.sum(axis=0)) / totals.sum()
+    totals = totals * included[:, None]
+    expected = np.outer(totals.sum(axis=1), totals.sum(axis=0)) / (totals.sum() or 1)
     factors: Floats = np.divide(expected, totals, out=np.ones_like(expected), where=totals > 0)
     return factors
 

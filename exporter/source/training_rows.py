@@ -1,7 +1,7 @@
 """Fetches the rows that a retraining job learns from. Nowhere else do rows leave the database."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exporter.config.retrain import Retrain
-from exporter.core.counts import ABSENT_NEGATIVE, NEGATIVE, POSITIVE, UNKNOWN, Floats, Ints
+from exporter.core.counts import ABSENT_NEGATIVE, NEGATIVE, POSITIVE, UNKNOWN, Counts, Floats, Ints
 from exporter.core.errors import ConfigError
 from exporter.core.values import intersect
 from exporter.source.connection import Row
@@ -52,6 +52,7 @@ class TrainingRows:
     prediction: Ints  # the live model's; UNKNOWN in a separate training set
     weight: Floats  # how many rows each one stands for
     time: Floats  # in epoch seconds; 0 in a separate training set
+    person: Ints | None = None  # a number from 0 for each row's person, never their id; None where each row is a person
 
     def __len__(self) -> int:
         return len(self.label)
@@ -65,6 +66,7 @@ class TrainingRows:
             prediction=self.prediction[rows],
             weight=self.weight[rows],
             time=self.time[rows],
+            person=None if self.person is None else self.person[rows],
         )
 
 
@@ -75,14 +77,16 @@ class RowRequest:
     span: tuple[int, int]
     which: Literal["labelled", "unlabelled", "all"]  # only "labelled" rows are given their labels
     share: float
+    counts: Counts = field(default_factory=lambda: Counts(0))  # these cover the span, and show if it has duplicates
 
 
 def logged_rows(
     reader: Reader, retrain: Retrain, groupings: Sequence[str], requests: Sequence[RowRequest]
 ) -> TrainingRows:
-    """Returns the requested predictions. Those of a request with a smaller share weigh more, to make up for it.
+    """Returns the requested predictions, each once however often it was delivered.
 
-    The reader must have counted the spans, which teaches it every spelling there.
+    Those of a request with a smaller share weigh more, to make up for it. The reader must have counted the spans,
+    which teaches it every spelling there.
     """
     schema = reader.schema
     assert schema.time is not None
@@ -93,7 +97,8 @@ def logged_rows(
     weights: list[float] = []
     with reader.database.session(f"{schema.key}.retrain") as session:
         for request in requests:
-            selection = with_size_and_ids(session, Selection(schema, schema.time, *request.span))
+            selection = Selection(schema, schema.time, *request.span).without_duplicates(request.counts)
+            selection = with_size_and_ids(session, selection)
             steps = WithClause()
             # The join comes before the filter: a planner expects few rows to pass a test of codes, and would loop.
             select = selection.select_predictions(steps, columns.sql, outcomes=request.which != "all")
@@ -116,6 +121,7 @@ def logged_rows(
         prediction=np.array([row[prediction_at] for row in rows], dtype=np.int64),
         weight=np.array(weights),
         time=np.array([schema.time.seconds(row[time_at]) for row in rows]),
+        person=columns.people_of(rows),
     )
 
 
@@ -165,6 +171,7 @@ def training_set_rows(reader: Reader, retrain: Retrain, groupings: Sequence[str]
         prediction=np.full(len(rows), UNKNOWN),
         weight=np.ones(len(rows)),
         time=np.zeros(len(rows)),
+        person=columns.people_of(rows),
     )
 
 
@@ -190,7 +197,10 @@ def _sample(steps: WithClause, select: str, columns: Iterable[str], *, order_by:
 
 
 class _TrainingColumns:
-    """The attributes and features of one table. `sql` selects them, and the methods read rows that begin with them."""
+    """The attributes, features and person of one table.
+
+    `sql` selects them, and the methods read rows that begin with them.
+    """
 
     def __init__(self, schema: SourceSchema, table: Table, attributes: dict[str, Dimension], retrain: Retrain) -> None:
         self._model = schema.model
@@ -201,6 +211,14 @@ class _TrainingColumns:
         for index, (name, column) in enumerate(self._features.items()):
             expression = table.dialect.number if self._is_number(name, column) else table.dialect.exact
             self.sql[f"f{index}"] = expression(column.sql, column.type)
+        if person := _person_column(schema, table):
+            self.sql["who"] = schema.exact_id(person)
+            for name, column in self._features.items():
+                if column.sql == person.sql:
+                    raise ConfigError(
+                        f'{schema.key}.retrain.features: "{name}" is predictions.person, '
+                        "and a model must not hold people's ids; remove it"
+                    )
 
     def _is_number(self, name: str, column: Column) -> bool:
         return column.type.numeric or column.type is ColumnType.BOOLEAN or self._options[name].categorical is False
@@ -210,6 +228,15 @@ class _TrainingColumns:
             name: _feature_array([row[position] for row in rows], is_number=self._is_number(name, column))
             for position, (name, column) in enumerate(self._features.items(), len(self._attributes))
         }
+
+    def people_of(self, rows: Sequence[Row]) -> Ints | None:
+        """Returns a number for each row's person, or None without such a column. A row without an id gets its own."""
+        if "who" not in self.sql:
+            return None
+        position = list(self.sql).index("who")
+        numbers: dict[Any, int] = {}
+        ids = (object() if row[position] in (None, "") else row[position] for row in rows)
+        return np.array([numbers.setdefault(each, len(numbers)) for each in ids], dtype=np.int64)
 
     def groups_of(self, rows: Sequence[Row], groupings: Iterable[str]) -> dict[str, RowGroups]:
         """Returns the rows' groups for each of `groupings`, which name attributes and intersections."""
@@ -221,6 +248,17 @@ class _TrainingColumns:
             grouping: _intersection([by_attribute[name] for name in self._model.groupings[grouping]])
             for grouping in groupings
         }
+
+
+def _person_column(schema: SourceSchema, table: Table) -> Column | None:
+    """Returns the column of `predictions.person` in the log, or in a separate training set if that has it too."""
+    written = schema.model.predictions.person
+    if not written or table is schema.predictions:
+        return schema.person
+    try:
+        return table.column(f"{schema.key}.retrain.data", written)
+    except ConfigError:
+        return None
 
 
 def _feature_array(values: list[Any], *, is_number: bool) -> NDArray[Any]:

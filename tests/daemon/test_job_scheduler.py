@@ -1,11 +1,14 @@
 """When retraining jobs start, and when they come to rest."""
 
+import json
+import logging
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
+from exporter.core.durations import format_instant
 from exporter.daemon.job_scheduler import JobCause, JobScheduler, given_up, reason_to_wait
 from exporter.state.database import StateDatabase
 from exporter.state.jobs import (
@@ -18,7 +21,7 @@ from exporter.state.jobs import (
     recent_jobs,
     save_job,
 )
-from tests.retrain.lending import RULE, TRAINED, log, people, request_for
+from tests.retrain.lending import RULE, SAVE_JOB, TRAINED, accepting, log, people, request_for
 from tests.stores import DAY, HOUR, NOW, merged
 
 
@@ -146,6 +149,74 @@ def test_with_a_manual_trigger_only_an_alert_starts_a_job_and_its_repeats_start_
     replica.step()
     replica.step(DAY)
     assert "not confirmed on predictions made since" in replica.job_scheduler.request("m", NOW)
+
+
+def handed_breaches(store):
+    """Returns the metric, group and limit of each breach that the command SAVE_JOB was given."""
+    job = json.loads((store.folder / "job.json").read_text())
+    return [(breach["metric"], breach["group"], breach["limit"]) for breach in job["breaches"]]
+
+
+def test_a_steady_accepted_disparity_starts_no_job_until_it_expires(sqlite):
+    log(sqlite, people())
+    replica = Replica(sqlite, commanded(SAVE_JOB) | accepting("b", 0.5, until=NOW + 2 * HOUR))
+    for after in (0, HOUR):
+        assert replica.step(after).value("fairness_accepted", group="b") == 1
+    assert replica.statuses() == []
+    replica.step(HOUR)
+    assert replica.statuses() == ["handed_off"]
+    assert handed_breaches(sqlite) == [("disparate_impact", "b", 0.8)]
+
+
+def test_an_accepted_disparity_past_its_own_limit_starts_a_job(sqlite):
+    log(sqlite, people())
+    replica = Replica(sqlite, commanded(SAVE_JOB) | accepting("b", 0.75))
+    replica.step()
+    assert replica.statuses() == ["handed_off"]
+    assert handed_breaches(sqlite) == [("disparate_impact", "b", 0.75)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "jobs"), [(TRAINED, 0), (commanded(), 1), (TRAINED | {"predictions": {"person": "who"}}, 1)]
+)
+def test_the_trainer_does_not_start_on_a_panel_without_person(sqlite, caplog, changes, jobs):
+    caplog.set_level(logging.INFO)
+    rows = [
+        row | {"id": 1000 * day + row["id"], "who": row["id"], "ts": row["ts"] - day * DAY}
+        for day in range(15)
+        for row in people(1000)
+    ]
+    log(sqlite, rows, who="int")
+    replica = Replica(sqlite, changes)
+    assert replica.step().value("fairness_breach", group="b") == 1
+    assert len(replica.statuses()) == jobs
+    assert ("the gate needs predictions.person" in caplog.text) == (not jobs)
+
+
+def worsened(store):
+    """Logs a model that was fair in its baseline ten days ago and is not now, and returns that baseline."""
+    now = people()
+    then = [row | {"id": -1 - row["id"], "ts": row["ts"] - 10 * DAY} for row in people(seed=2)]
+    log(store, [row | {"pred": int(row["x"] > 0)} for row in then] + now)
+    baseline = {"since": format_instant(NOW - 11 * DAY), "until": format_instant(NOW - 9 * DAY)}
+    return {"baseline": baseline, "windows": ["1d"]}
+
+
+def test_a_breach_of_max_worsening_is_handed_off(sqlite):
+    rules = {"rules": [{"metric": "disparate_impact", "max_worsening": 0.05}]}
+    replica = Replica(sqlite, commanded(SAVE_JOB) | worsened(sqlite) | rules)
+    replica.step()
+    assert replica.statuses() == ["handed_off"]
+    assert handed_breaches(sqlite) == [("disparate_impact_worsening", "b", 0.05)]
+
+
+def test_a_model_with_max_worsening_is_retrained_on_its_other_rule(sqlite):
+    rules = {"rules": [{"metric": "disparate_impact", "max_worsening": 0.05}, RULE]}
+    replica = Replica(sqlite, TRAINED | worsened(sqlite) | rules)
+    replica.step()
+    assert replica.statuses() == ["accepted"]
+    [card] = [json.loads(path.read_text()) for path in (sqlite.folder / "models").glob("*.json")]
+    assert (card["target"], card["rules_not_checked"]) == ("disparate_impact", ["disparate_impact_worsening"])
 
 
 def test_a_job_without_a_heartbeat_is_interrupted_and_one_with_is_left_alone(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from exporter.alarms.rules import Rule
+from exporter.alarms.rules import Acceptance, Rule
 from exporter.gate.change_point import last_change
 from exporter.gate.decision import GateCheck, decide
 from exporter.gate.paired_counts import PairedCounts, Sample, replicate_metric
@@ -31,6 +31,14 @@ def sample(size=2000, weight=1.0, **rates):
     label = (np.random.default_rng(0).random(len(rank)) > rank).astype(int)
     groups = {"g": (list(rates), index)}
     return Sample(groups=groups, live=live, candidate=candidate, label=label, weight=np.full(len(rank), weight))
+
+
+def repeated(rows, times):
+    """Returns the sample in which each of these rows is a person who is scored so many times."""
+    person = np.tile(np.arange(len(rows)), times)
+    groups = {name: (names, index[person]) for name, (names, index) in rows.groups.items()}
+    columns = {name: getattr(rows, name)[person] for name in ("live", "candidate", "label", "weight")}
+    return Sample(groups=groups, person=person, **columns)
 
 
 def decision(recent, labelled=None, rules=(), max_accuracy_loss=0.5, **options):
@@ -160,3 +168,89 @@ def test_the_last_change_in_a_disparity_is_found(rates, expected):
     live = (rng.random(len(time)) < np.where(index, np.repeat(rates, [10_000, 9000, 3000]), 0.6)).astype(int)
     rows = Sample(groups={"g": ("ab", index)}, live=live, candidate=live, label=live, weight=np.ones(len(time)))
     assert last_change(rows, time, ["g"]) == pytest.approx(expected, abs=600)
+
+
+def test_200_people_scored_30_times_give_no_more_confidence_than_200_rows():
+    once = sample(100, a=(0.6, 0.6), b=(0.3, 0.49))
+    panel = repeated(once, 30)
+    assert failed(replace(panel, person=None)) == set()
+    assert failed(panel) == failed(once) == {GateCheck.MEETS_LIMIT}
+    assert "6,000 recent rows of 200 people are too few" in decision(panel).failures[0].reason
+
+    of_once, of_panel = (PairedCounts.of("g", rows, rows, 30) for rows in (once, panel))
+    for metric in ("disparate_impact", "equal_opportunity_gap"):
+        expected, found = (
+            counts.measured(SPEC, "candidate", {metric}).results[metric].interval() for counts in (of_once, of_panel)
+        )
+        assert np.array(found) == pytest.approx(np.array(expected), abs=1e-6, nan_ok=True)
+        expected, found = (np.array(replicate_metric(counts, SPEC, metric)) for counts in (of_once, of_panel))
+        assert found.std(axis=1) == pytest.approx(expected.std(axis=1), rel=0.05)
+
+
+@pytest.mark.parametrize(("people", "groups"), [(29, ("(rare)",)), (30, ("a", "b"))])
+def test_min_group_size_counts_people(people, groups):
+    rows, rng = repeated(sample(people, a=(0.6, 0.55), b=(0.3, 0.55)), 49), np.random.default_rng(0)
+    rows.candidate[:] = rng.integers(2, size=len(rows))  # so that each person is spread over several cells
+    result = decision(rows)
+    for performance in (result.live, result.candidate):
+        [verdict] = performance.evaluation.verdicts
+        assert verdict.table.groups == groups
+        assert verdict.judged.all() == (people == 30)
+
+
+def changes_found(rate_of_b_at_end, person_is_known):
+    """Returns the last change in 20 logs of 60 days, in which 600 people each stay for 20 days."""
+    found, index = [], np.arange(1800) % 2
+    person = np.arange(1800).repeat(20)
+    time = (person // 30 + np.tile(np.arange(20), 1800)) % 60.0
+    for seed in range(20):
+        rate = np.where((index[person] == 1) & (time >= 50), rate_of_b_at_end, 0.6)
+        live = (np.random.default_rng(seed).random(1800)[person] < rate).astype(int)
+        rows = Sample(
+            groups={"g": ("ab", index[person])}, live=live, candidate=live, label=live, weight=np.ones(36_000)
+        )
+        found.append(last_change(replace(rows, person=person) if person_is_known else rows, time, ["g"]))
+    return np.array(found)
+
+
+def test_the_turnover_of_repeated_people_is_no_change_but_a_real_step_is():
+    assert np.isfinite(changes_found(0.6, person_is_known=False)).sum() >= 10
+    assert np.isfinite(changes_found(0.6, person_is_known=True)).sum() == 0
+    assert changes_found(0.3, person_is_known=True) == pytest.approx(50, abs=2)
+
+
+def with_c_accepted(rows):
+    """Returns the decision when group c has a limit of 0.35."""
+    acceptance = Acceptance(attribute="g", group="c", min=0.35, reason="Known", by="Committee", until=1)
+    rules = [replace(IMPACT, accepted=(acceptance,))]
+    return decide(rows, rows, SPEC, rules, target="disparate_impact", max_accuracy_loss=0.5)
+
+
+def test_an_accepted_disparity_neither_rejects_a_candidate_nor_hides_its_gain():
+    rows = sample(a=(0.6, 0.6), b=(0.39, 0.54), c=(0.27, 0.24))
+    assert not decision(rows).accepted
+    result = with_c_accepted(rows)
+    assert result.accepted
+    assert [each.summary()["disparate_impact"] for each in (result.live, result.candidate)] == pytest.approx(
+        [0.65, 0.9]
+    )
+
+
+def test_an_accepted_disparity_alone_is_nothing_to_mend():
+    [failure] = with_c_accepted(sample(a=(0.6, 0.6), c=(0.24, 0.55))).failures
+    assert failure.check is GateCheck.LIVE_FAILS
+
+
+def test_a_candidate_may_not_take_an_accepted_disparity_past_its_own_limit():
+    result = with_c_accepted(sample(a=(0.6, 0.6), b=(0.39, 0.54), c=(0.24, 0.15)))
+    assert [failure.reason for failure in result.failures] == [
+        "disparate_impact is 0.250 for g = c, which misses the limit of 0.35 by 0.100",
+        "disparate_impact gets significantly worse, from 0.400 to 0.250 for g = c, and ends past its limit of 0.35",
+    ]
+    assert result.candidate.summary()["disparate_impact"] == pytest.approx(0.25)
+
+
+def test_a_group_in_breach_of_its_own_limit_is_judged_against_that_limit():
+    result = with_c_accepted(sample(a=(0.6, 0.6), c=(0.15, 0.36)))
+    assert result.accepted
+    assert result.candidate.summary()["disparate_impact"] == pytest.approx(0.6)

@@ -1,6 +1,7 @@
 """Builds the log of a biased lender, and requests for retraining jobs on it."""
 
 import json
+import sys
 import time
 
 import numpy as np
@@ -8,15 +9,18 @@ import pandas as pd
 
 from exporter.config.load import parse_config
 from exporter.config.resolve import resolve_models
+from exporter.core.durations import format_instant
+from exporter.retrain.handoff import hand_off
 from exporter.retrain.log_counts import count_log
 from exporter.retrain.request import JobRequest
 from exporter.retrain.trainer.data_split import fetch_split
 from exporter.state.jobs import Job, Trigger
-from tests.stores import NOW, merged
+from tests.stores import DAY, NOW, merged
 
 COLUMNS = {"id": "int", "ts": "int", "g": "text", "x": "float", "area": "text", "pred": "int", "label": "int"}
 RULE = {"metric": "disparate_impact", "min": 0.8}
 TRAINED = {"min_group_size": 30, "rules": [RULE], "retrain": {"features": ["x", "area"], "max_accuracy_loss": 0.1}}
+SAVE_JOB = "import sys; open('job.json', 'w').write(sys.stdin.read())"
 
 
 def people(number=5000, *, seed=1, now=NOW, proxy=0.95):
@@ -64,6 +68,19 @@ def split_of(request):
         return fetch_split(request, log_counts)
     finally:
         log_counts.reader.database.close()
+
+
+def handed_off(store, changes=None):
+    """Returns the JSON that a command would be given."""
+    base = TRAINED | {"retrain": {"command": [sys.executable, "-c", SAVE_JOB]}}
+    hand_off(request_for(store, changes, base=base))
+    return json.loads((store.folder / "job.json").read_text())
+
+
+def accepting(group, least, until=NOW + 30 * DAY):
+    """Returns the change to a model that accepts a group's disparate impact down to `least`."""
+    entry = {"metric": "disparate_impact", "attribute": "g", "group": group, "min": least}
+    return {"accepted": [entry | {"reason": "Known", "by": "Risk committee", "until": format_instant(until)}]}
 
 
 def among(rows, part):

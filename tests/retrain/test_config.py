@@ -56,6 +56,18 @@ def test_a_mistake_is_named(sqlite, retrain, message):
     assert "canary" not in str(raised.value)
 
 
+@pytest.mark.parametrize("weights", ["tuned", "balanced"])
+@pytest.mark.parametrize(("limits", "target"), [({}, None), ({"min": 0.8}, "disparate_impact_worsening")])
+def test_max_worsening_is_no_target_for_the_trainer(sqlite, weights, limits, target):
+    changes = {
+        "baseline": {"since": "2026-01-01", "until": "2026-02-01"},
+        "rules": [{"metric": "disparate_impact", "max_worsening": 0.05, **limits}],
+        "retrain": {"weights": weights} | ({"target": target} if target else {}),
+    }
+    with pytest.raises(ConfigError, match=r"retrain\.target: .*worsening.*use command or webhook"):
+        request_for(sqlite, changes)
+
+
 def test_a_short_token_is_refused_without_being_shown(sqlite):
     with pytest.raises(ConfigError, match="retrain_token: needs 16") as raised:
         request_for(sqlite, retrain_token="canary")

@@ -20,10 +20,10 @@ from exporter.alarms.evaluation import Evaluation
 from exporter.core.counts import Floats
 from exporter.core.durations import format_instant
 from exporter.gate.decision import GateDecision
-from exporter.gate.performance import Performance, is_gated
+from exporter.gate.performance import Performance, is_gated, limit_nearest
 from exporter.metrics.results import MetricResult
 from exporter.retrain.request import JobError, JobRequest, Json
-from exporter.retrain.trainer.data_split import DataSplit, as_sample
+from exporter.retrain.trainer.data_split import DataSplit, as_sample, nameable_groups
 from exporter.retrain.trainer.learner import Fit, predict
 from exporter.source.training_rows import TrainingRows
 from exporter.state.jobs import Job
@@ -117,16 +117,33 @@ def model_card(request: JobRequest, content: bytes, split: DataSplit, fit: Fit, 
         "live": decision.live.summary(),
         "candidate": decision.candidate.summary(),
         "groups": list(_metrics_by_group(decision.live.evaluation, decision.candidate.evaluation)),
+        **_accepted_disparities(decision.candidate),
         "rules_not_checked": [rule.metric for rule in request.resolved.rules if not is_gated(rule)],
         "replay": list(_replays(request, split)),
         "versions": _versions(),
     }
 
 
+def _accepted_disparities(candidate: Performance) -> Json:
+    """Returns the card's `accepted`, which it has only if the candidate relies on some group's looser limit."""
+    entries = [
+        {
+            "attribute": verdict.table.scope.attribute,
+            "group": verdict.table.groups[index],
+            "metric": verdict.rule.metric,
+            "value": float(verdict.value[index]),
+            "limit": limit_nearest(verdict, index),
+        }
+        for verdict, index in candidate.accepted_disparities()
+    ]
+    return {"accepted": entries} if entries else {}
+
+
 def _describe_rows(rows: TrainingRows) -> Json:
     """Returns the size and the time span of one part of the data. The rows of a separate training set have no time."""
     first, last = (format_instant(time) if time else None for time in (rows.time.min(), rows.time.max()))
-    return {"rows": len(rows), "positives": int((rows.label == 1).sum()), "first": first, "last": last}
+    people = {} if rows.person is None else {"people": len(np.unique(rows.person))}
+    return {"rows": len(rows), **people, "positives": int((rows.label == 1).sum()), "first": first, "last": last}
 
 
 def _mean_weights(request: JobRequest, rows: TrainingRows, weights: Floats) -> Iterator[Json]:
@@ -136,8 +153,9 @@ def _mean_weights(request: JobRequest, rows: TrainingRows, weights: Floats) -> I
         cell = groups.index * 2 + rows.label
         counts = np.bincount(cell, minlength=2 * len(groups.names)).reshape(-1, 2)
         sums = np.bincount(cell, weights, minlength=2 * len(groups.names)).reshape(-1, 2)
+        nameable = set(nameable_groups(rows, attribute, spec.min_group_size))
         for group, label in np.argwhere(counts > 0).tolist():
-            if counts[group].sum() >= spec.min_group_size:
+            if groups.names[group] in nameable:
                 yield {
                     "attribute": attribute,
                     "group": groups.names[group],

@@ -2,14 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
 from exporter.config.retrain import MIN_ROWS
-from exporter.core.counts import UNKNOWN, Bools, Ints
+from exporter.core.counts import UNKNOWN, Bools, Counts, Ints
 from exporter.gate.change_point import MIN_PERIOD_ROWS, last_change
-from exporter.gate.paired_counts import Sample
+from exporter.gate.paired_counts import Sample, people_by_group
 from exporter.gate.performance import in_breach, is_gated, needs_outcomes, verdicts_on
 from exporter.metrics.measure import measure
 from exporter.metrics.results import EXPLANATIONS, Reason
@@ -28,7 +29,8 @@ _SELECTIVE = (Reason.OUTCOMES_NOT_OBSERVED, Reason.SELECTIVE_OUTCOMES, Reason.OU
 class DataSplit:
     """A data split holds a job's rows, in the parts that train, tune and judge the candidate.
 
-    The two holdouts may share rows with each other, but share none with the rest.
+    The two holdouts may share rows with each other, but share none with the rest. They share no person with the
+    validation rows.
     """
 
     training: TrainingRows
@@ -48,7 +50,15 @@ def as_sample(rows: TrainingRows, candidate: Ints | None = None) -> Sample:
         candidate=rows.prediction if candidate is None else candidate,
         label=rows.label,
         weight=rows.weight,
+        person=rows.person,
     )
+
+
+def nameable_groups(rows: TrainingRows, attribute: str, min_group_size: int) -> list[str]:
+    """Returns those of an attribute's groups that have enough people among these rows to be named."""
+    groups = rows.groups[attribute]
+    people = people_by_group(groups.index, rows.person, len(groups.names))
+    return list(compress(groups.names, people >= min_group_size))
 
 
 def fetch_split(request: JobRequest, log_counts: LogCounts) -> DataSplit:
@@ -71,7 +81,7 @@ def fetch_split(request: JobRequest, log_counts: LogCounts) -> DataSplit:
         )
     _refuse_selective(request, log_counts)
 
-    matured = RowRequest(log_counts.span, "labelled", min(1, retrain.max_rows / available))
+    matured = RowRequest(log_counts.span, "labelled", min(1, retrain.max_rows / available), log_counts.counts)
     window_start, newest = _request_newest(request, log_counts, matured.share)
     rows = logged_rows(log_counts.reader, retrain, log_counts.attributes, [matured, *newest])
     # Rows of one date or batch may be stored sorted by anything, so ties fall at random.
@@ -79,7 +89,7 @@ def fetch_split(request: JobRequest, log_counts: LogCounts) -> DataSplit:
     rows = rows.take(np.lexsort((tie_breaker, rows.time)))
 
     labelled = rows.label != UNKNOWN
-    early, held_out = _split(labelled, training_rows=0 if retrain.data else int(labelled.sum()) * 3 // 5)
+    early, held_out = _split(labelled, rows.person, training_rows=0 if retrain.data else int(labelled.sum()) * 3 // 5)
     recent = ~early & (rows.time >= _recent_since(request, rows.take(rows.time >= window_start)))
     weighted = rows
     if resolved.spec.representative:
@@ -98,7 +108,10 @@ def fetch_split(request: JobRequest, log_counts: LogCounts) -> DataSplit:
         _check_feature(request, name, training, holdout)
     if not needs_outcomes(resolved.targets[0]):
         validation = rows.take(recent & ~held_out)
-    return DataSplit(training, validation, holdout, rows.take(recent & held_out), available)
+    recent_holdout = rows.take(recent & held_out)
+    if not (validation and recent_holdout):
+        raise JobError("the recent rows are of too few people to both tune and judge a candidate; wait for more")
+    return DataSplit(training, validation, holdout, recent_holdout, available)
 
 
 def _refuse_selective(request: JobRequest, log_counts: LogCounts) -> None:
@@ -124,41 +137,42 @@ def _request_newest(request: JobRequest, log_counts: LogCounts, labelled_share: 
     stop = int(request.job.created) + 1 - model.predictions.complete_after
     window_start = max(history_start, stop - model.longest_window.seconds)
     for start in (window_start, history_start):
-        matured_span = (start, matured_stop)
-        immature_span = (max(start, matured_stop), stop)
-        labelled, unlabelled = _count_predictions(log_counts.reader, matured_span)
-        immature = sum(_count_predictions(log_counts.reader, immature_span))
+        matured_log = _count_span(log_counts.reader, start, matured_stop)
+        immature_log = _count_span(log_counts.reader, max(start, matured_stop), stop)
+        labelled, unlabelled = matured_log.predictions()
+        immature = sum(immature_log.predictions())
         if labelled * labelled_share + unlabelled + immature >= MIN_ROWS:
             break
     share = min(1, request.retrain.max_rows / max(1, unlabelled + immature))
     requests = []
     if unlabelled:
-        requests.append(RowRequest(matured_span, "unlabelled", share))
+        requests.append(RowRequest(matured_log.span, "unlabelled", share, matured_log.counts))
     if immature:
-        requests.append(RowRequest(immature_span, "all", share))
+        requests.append(RowRequest(immature_log.span, "all", share, immature_log.counts))
     return start, requests
 
 
-def _count_predictions(reader: Reader, span: tuple[int, int]) -> tuple[int, int]:
-    """Returns the numbers of predictions with an outcome and without one, in a span that may be empty."""
-    start, stop = span
-    return count_log_between(reader, span).predictions() if start < stop else (0, 0)
+def _count_span(reader: Reader, start: int, stop: int) -> LogCounts:
+    """Returns the counts of the predictions in a span that may be empty."""
+    span = start, stop
+    return count_log_between(reader, span) if start < stop else LogCounts(reader, span, Counts(0))
 
 
-def _split(labelled: Bools, training_rows: int) -> tuple[Bools, Bools]:
-    """Returns which rows come before the end of training, and a random half of the later ones to hold out.
+def _split(labelled: Bools, person: Ints | None, training_rows: int) -> tuple[Bools, Bools]:
+    """Returns which rows come before the end of training, and the later ones of a random half of the people.
 
     The halves are random, and not one after the other, because a new breach lies wholly in the newest rows, and
     both tuning and the gate must see it.
     """
     labelled_before = labelled.cumsum() - labelled
     early = labelled_before < training_rows
-    held_out = np.zeros_like(labelled)
+    if person is None:
+        person = np.arange(len(labelled))
+    with_label = np.unique(person[labelled & ~early])
+    without_label = np.setdiff1d(person[~early], with_label)
     rng = np.random.default_rng(1)
-    for stratum in (labelled, ~labelled):
-        shuffled = rng.permutation(np.flatnonzero(stratum & ~early))
-        held_out[shuffled[::2]] = True
-    return early, held_out
+    held_out = np.concatenate([rng.permutation(stratum)[::2] for stratum in (with_label, without_label)])
+    return early, np.isin(person, held_out) & ~early
 
 
 def _recent_since(request: JobRequest, rows: TrainingRows) -> float:

@@ -1,18 +1,16 @@
 """Takes one job through the built-in trainer, from fetching its rows to publishing an accepted model."""
 
-from itertools import compress
-
 import numpy as np
 
 from exporter.core.counts import Floats
 from exporter.core.errors import suggest
 from exporter.gate.decision import GateDecision, decide, failed_groups
-from exporter.gate.performance import BreachedGroups, describe_miss, in_breach, needs_outcomes, verdicts_on
+from exporter.gate.performance import BreachedGroups, describe_miss, in_breach, left_alone, needs_outcomes, verdicts_on
 from exporter.retrain import weights
 from exporter.retrain.log_counts import count_log
 from exporter.retrain.request import JobError, JobRequest, JobResult
 from exporter.retrain.trainer import artifacts
-from exporter.retrain.trainer.data_split import DataSplit, as_sample, fetch_split
+from exporter.retrain.trainer.data_split import DataSplit, as_sample, fetch_split, nameable_groups
 from exporter.retrain.trainer.learner import Fit, Learner, make_estimator, predict
 from exporter.retrain.trainer.weight_search import Tuner
 from exporter.source.training_rows import TrainingRows
@@ -59,9 +57,7 @@ def _fit_candidate(request: JobRequest, learner: Learner, breached_groups: Breac
     """Returns the fit under the configured kind of weights, with the reason if tuning could not meet the limit."""
     resolved, kind = request.resolved, request.retrain.weights.kind
     if kind == "balanced":
-        breached = {attribute for attribute, _ in breached_groups}
-        targeted = {attribute for rule in resolved.targets for attribute in rule.attributes}
-        return learner.fit(weights.balanced(learner.training, sorted(breached or targeted))), None
+        return learner.fit(_balanced_weights(request, learner.training, breached_groups)), None
     if kind == "fixed":
         return learner.fit(_fixed_weights(request, learner.training)), None
     tuner = Tuner(learner, resolved.spec, resolved.targets, breached_groups, request.retrain.margin)
@@ -76,13 +72,25 @@ def _fit_candidate(request: JobRequest, learner: Learner, breached_groups: Breac
     return best.fit, None
 
 
+def _balanced_weights(request: JobRequest, rows: TrainingRows, breached_groups: BreachedGroups) -> Floats:
+    """Returns the weights that balance the attributes in breach, except for their accepted disparities."""
+    targets = request.resolved.targets
+    breached = {attribute for attribute, _ in breached_groups}
+    attributes = sorted(breached or {attribute for rule in targets for attribute in rule.attributes})
+    accepted = np.zeros(len(rows), dtype=bool)
+    for name in attributes:
+        groups = rows.groups[name]
+        accepted |= left_alone(targets, name, groups.names, breached_groups)[groups.index]
+    return weights.balanced(rows, attributes, left_out=accepted)
+
+
 def _fixed_weights(request: JobRequest, rows: TrainingRows) -> Floats:
     """Returns the weights that `weights.fixed` gives, or raises a JobError if it names a group with no rows."""
     factors = weights.configured_factors(request.resolved.model)
     for name, by_group in factors.items():
         groups = rows.groups[name]
         if absent := by_group.keys() - groups.names:
-            nameable = compress(groups.names, np.bincount(groups.index) >= request.resolved.spec.min_group_size)
+            nameable = nameable_groups(rows, name, request.resolved.spec.min_group_size)
             raise JobError(
                 f'{request.key}.weights.fixed.{name}: no training row is in "{min(absent)}"; '
                 + suggest(min(absent), nameable)
@@ -96,10 +104,20 @@ def _describe_acceptance(request: JobRequest, split: DataSplit, decision: GateDe
     live, candidate = decision.live.summary(), decision.candidate.summary()
     fairness = f"{target.metric} from {_shown(live[target.metric])} to {_shown(candidate[target.metric])}"
     accuracy = f"accuracy from {_shown(live['accuracy'])} to {_shown(candidate['accuracy'])}"
-    recent, labelled = len(split.recent_holdout), len(split.holdout)
     if needs_outcomes(target):
-        return f"on {labelled:,} held-out labelled rows, {fairness} and {accuracy}"
-    return f"on {recent:,} held-out recent rows, {fairness}; on {labelled:,} labelled ones, {accuracy}"
+        changes = f"on {as_sample(split.holdout).describe('held-out labelled')}, {fairness} and {accuracy}"
+    else:
+        recent = as_sample(split.recent_holdout).describe("held-out recent")
+        changes = f"on {recent}, {fairness}; on {len(split.holdout):,} labelled ones, {accuracy}"
+    accepted = [
+        f"{verdict.rule.metric} {verdict.value[index]:.3f} for {verdict.table.scope.attribute} = "
+        + verdict.table.groups[index]
+        for verdict, index in decision.candidate.accepted_disparities()
+    ]
+    if not accepted:
+        return changes
+    others = f" (and {len(accepted) - 1} more)" if len(accepted) > 1 else ""
+    return f"{changes}; an accepted disparity remains: {accepted[0]}{others}"
 
 
 def _shown(value: float | None) -> str:

@@ -5,7 +5,8 @@ other row weighs exp(−tilt), or 1 where the target reads only favorable outcom
 
 A margin is how far a group is within the limit, as a share of the way from the limit to parity. For a limit of 0.8, a
 ratio of 0.85 is a margin of 0.25. A trial's slack is its margin less the margin that is aimed at, so a trial is good
-enough when its least slack is not negative.
+enough when its least slack is not negative. A group whose disparity is accepted has its own limit, and no tilt unless
+it is past that limit.
 """
 
 from collections.abc import Sequence
@@ -16,8 +17,8 @@ import numpy as np
 
 from exporter.alarms.rules import Rule, Verdict
 from exporter.config.resolve import TUNABLE_AMONG_FAVORABLE_LABEL
-from exporter.core.counts import Floats
-from exporter.gate.performance import BreachedGroups, in_breach, verdicts_on
+from exporter.core.counts import Bools, Floats
+from exporter.gate.performance import BreachedGroups, in_breach, left_alone, own_limits, verdicts_on
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.metric_kinds import Comparison
 from exporter.metrics.spec import ModelSpec
@@ -129,7 +130,7 @@ class Tuner:
     def _overshoots(self, trial: Trial) -> bool:
         """Returns whether a group in breach has reached parity or passed it, which is more than the limit asks."""
         for verdict in trial.verdicts:
-            margins = _margins(verdict.rule, verdict.value, verdict.value)
+            margins = _margins(verdict, verdict.value, verdict.value)
             if (margins[in_breach(verdict, self._breached_groups)] >= 1).any():
                 return True
         return False
@@ -150,20 +151,27 @@ class Tuner:
     def _slack(self, verdict: Verdict) -> float:
         """Returns the least slack of the verdict's groups.
 
-        A group in breach must reach the aim. Any other group must only not be clearly short of the smallest margin.
+        A group in breach must reach the aim. Any other group must only not be clearly short of the smallest margin,
+        or of its own limit if its disparity is accepted.
         """
-        rule, result = verdict.rule, verdict.result
-        lower, upper = (bound[0] for bound in result.interval())
+        lower, upper = (bound[0] for bound in verdict.result.interval())
         with np.errstate(invalid="ignore"):
-            estimated = _margins(rule, verdict.value, verdict.value)
-            pessimistic = _margins(rule, upper, lower)
+            estimated = _margins(verdict, verdict.value, verdict.value)
+            pessimistic = _margins(verdict, upper, lower)
             noise = np.clip(np.nan_to_num(estimated - pessimistic), MIN_MARGIN, MAX_MARGIN)
         # By default the aim is as wide as the noise in the validation rows, so that the holdout is likely to agree.
         aim = noise if self._margin is None else self._margin
-        optimistic = _margins(rule, *(bound[0] for bound in result.interval(simultaneous=True)))
+        optimistic = _margins(verdict, *(bound[0] for bound in verdict.result.interval(simultaneous=True)))
         breached = in_breach(verdict, self._breached_groups)
         slack = np.where(breached, estimated - aim, np.fmax(optimistic, estimated) - MIN_MARGIN)
-        return float(slack[verdict.judged].min())
+        return float(slack[verdict.judged & ~self._needs_no_mending(verdict)].min(initial=np.inf))
+
+    def _needs_no_mending(self, verdict: Verdict) -> Bools:
+        """Returns which groups have an accepted disparity, and are neither in breach nor clearly past its limit."""
+        table = verdict.table
+        return (
+            left_alone([verdict.rule], table.scope.attribute, table.groups, self._breached_groups) & ~verdict.suspected
+        )
 
     def _weights(self, tilts: Tilts) -> Floats:
         """Returns each training row's weight, from the sum of its groups' tilts. Each label's mean weight is 1."""
@@ -179,7 +187,7 @@ class Tuner:
     def _direction(self, trial: Trial) -> Tilts:
         """Returns how far each group is behind everyone in the log odds of a favorable prediction.
 
-        Only the attributes that fall short are included.
+        Only the attributes that fall short are included. An accepted disparity that needs no mending takes no part.
         """
         rows = self._learner.validation
         weight = rows.weight / rows.weight.mean()
@@ -193,9 +201,11 @@ class Tuner:
             groups, verdict = rows.groups[name], verdicts[name]
             favored = np.bincount(groups.index, favored_weight, len(groups.names)).astype(float)
             sizes = np.bincount(groups.index, weight, len(groups.names)).astype(float)
-            behind = _log_odds(favored.sum(), sizes.sum()) - _log_odds(favored, sizes)
+            accepted = set(compress(verdict.table.groups, self._needs_no_mending(verdict)))
+            takes_part = [group not in accepted for group in groups.names]
+            behind = _log_odds(favored[takes_part].sum(), sizes[takes_part].sum()) - _log_odds(favored, sizes)
             gaps = dict(zip(groups.names, behind, strict=True))
-            judged = set(compress(verdict.table.groups, verdict.judged))
+            judged = set(compress(verdict.table.groups, verdict.judged)) - accepted
             training_groups = self._learner.training.groups[name].names
             moves = np.array([gaps[group] if group in judged else 0 for group in training_groups])
             # An intersection overlaps its parts, so attributes share the step.
@@ -203,20 +213,18 @@ class Tuner:
         return direction
 
 
-def _margins(rule: Rule, against_max: Floats, against_min: Floats) -> Floats:
-    """Returns how far values lie inside the rule's nearer limit: (value − limit) ÷ (parity − limit).
+def _margins(verdict: Verdict, against_max: Floats, against_min: Floats) -> Floats:
+    """Returns how far values lie inside their group's nearer limit: (value − limit) ÷ (parity − limit).
 
     That is 0 at the limit and 1 at parity. An upper and a lower limit are each given values of their own, so that an
     interval's (lower, upper) gives its best case, and (upper, lower) its worst.
     """
-    metric = CATALOGUE[rule.metric]
+    metric = CATALOGUE[verdict.rule.metric]
     assert isinstance(metric, Comparison)
     by_limit = []
-    for side, limit in rule.limits.items():
+    for side, limit in own_limits(verdict).items():
         values = against_min if side == "min" else against_max
-        to_parity = metric.parity - limit
-        if to_parity == 0:
-            to_parity = 1e-9 if side == "min" else -1e-9
+        to_parity = np.where(limit == metric.parity, 1e-9 if side == "min" else -1e-9, metric.parity - limit)
         by_limit.append((values - limit) / to_parity)
     margins: Floats = np.clip(np.min(by_limit, axis=0), -1e3, 1e3)
     return margins
