@@ -27,7 +27,8 @@ def notices(evaluation: Evaluation) -> list[str]:
         if acceptance.until <= evaluation.at and acceptance.segment in segments:
             where = f" in {acceptance.segment}" if acceptance.segment else ""
             found.append(
-                f"{key}.accepted: the acceptance of {rule.metric} for {acceptance.attribute} = {acceptance.group}{where} "
-                f"expired at {format_instant(acceptance.until)}, so the rule's own limit applies; renew or remove it"
+                f"{key}.accepted: the acceptance of {rule.metric} for {acceptance.attribute} = {acceptance.group}"
+                f"{where} expired at {format_instant(acceptance.until)}, so the rule's own limit applies; "
+                "renew or remove it"
             )
     return list(dict.fromkeys(found))

@@ -313,6 +313,8 @@ def _check_trainer(key: str, model: ModelConfig, retrain: Retrain) -> None:
 def _check_target(key: str, rule: Rule, *, tuned: bool) -> None:
     """Refuses a target that the built-in trainer cannot tune weights for, or that the gate cannot judge."""
     metric = CATALOGUE[rule.metric]
+    if rule.metric.endswith(SUFFIX):
+        raise ConfigError(f"{key}: the gate cannot judge max_worsening; name a rule with min or max, or {_USE_HANDOFF}")
     if tuned and rule.metric not in _TUNABLE:
         raise ConfigError(
             f"{key}: weights cannot be tuned for {rule.metric}; name a rule on one of {', '.join(_TUNABLE)}, "

@@ -21,7 +21,7 @@ from exporter.metrics.spec import Requirement
 MAX_UNUSABLE = 0.1  # the share of a group's predictions, labels or decisions that may be unusable
 MIN_COVERAGE_RATIO = 0.8  # how often one prediction must get an outcome, relative to the other
 SELECTIVE_TAIL = 0.001  # the significance level of the tests for selective outcomes, shared among the groups
-MIN_UNIFORM_OUTCOMES = 200  # from this many rows on, it is not chance if all have the same outcome, or none has one
+MIN_UNIFORM_OUTCOMES = 200  # from this many people on, it is not chance if all have the same outcome, or none has one
 MIN_BAD_REFUSALS = 10  # from this many refusals on, it is not chance if all have an unfavorable outcome
 MAX_PREDICTION_SHIFT = 0.05  # in standard deviations of a regression's predictions
 
@@ -92,7 +92,8 @@ class Guards:
             return _uneven_coverage(self.view)
         # Weights make up for thin coverage, but not for none.
         known, rows = self._coverage
-        unseen: Bools = ((known == 0) & (rows >= MIN_UNIFORM_OUTCOMES)).any(axis=-1)
+        people = np.stack([self.view.matured.people(each) for each in np.moveaxis(rows, -1, 0)], axis=-1)
+        unseen: Bools = ((known == 0) & (people >= MIN_UNIFORM_OUTCOMES)).any(axis=-1)
         return unseen
 
     @cached_property
@@ -101,9 +102,10 @@ class Guards:
         if self.view.spec.multiclass:
             return np.zeros((1, 1), dtype=bool)
         refused_good, refused_bad, approved_good, approved_bad = self._pooled_outcomes
-        refused_alike = (refused_good * refused_bad == 0) & (refused_good + refused_bad >= MIN_UNIFORM_OUTCOMES)
+        refused_people = self.view.matured.pooled().people(refused_good + refused_bad)
+        refused_alike = (refused_good * refused_bad == 0) & (refused_people >= MIN_UNIFORM_OUTCOMES)
         approved_differ = approved_good * approved_bad > 0
-        all_bad = (refused_good == 0) & (refused_bad >= MIN_BAD_REFUSALS)
+        all_bad = (refused_good == 0) & (refused_people >= MIN_BAD_REFUSALS)
         return _here_or_in_longest(refused_alike & approved_differ) | _in_longest(all_bad)
 
     def _for_predictions(self, reads: RowsRead) -> Reasons:

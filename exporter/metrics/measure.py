@@ -120,7 +120,7 @@ def _group_tables(batch: Batch, only: Container[str], previous: Mapping[Scope, M
 
 
 def _computed(metric: GroupMetric, guards: Guards, since_renaming: Guards | None) -> MetricResult:
-    """Returns a metric over the guards' windows. A comparison reads only the rows since a renaming, if there was one."""
+    """Returns a metric over the guards' windows. After a renaming, a comparison reads only the rows since then."""
     if since_renaming is None or not compares_groups(metric):
         return metric.compute(guards.view, guards)
     result = metric.compute(since_renaming.view, since_renaming)

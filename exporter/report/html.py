@@ -15,6 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from exporter import __version__
+from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.measure import MetricTable
 from exporter.metrics.results import EXPLANATIONS, Reason
 from exporter.report import wording
