@@ -15,6 +15,8 @@ _WIDE = """,
     floor(random() * 3)::int AS channel, random() < 0.1 AS disabled, 'customer ' || floor(random() * 40) AS customer,
     'postcode ' || floor(random() * 100) AS postcode, random() AS score, random() * 1e5 AS income,
     random() < 0.4 AS decision, 'v' || i * 10 / {rows} AS version"""
+# 330,000 people, each of one sex and race, so that each has about one row a day in 10 million.
+_PERSON = ", abs(hashtext(sex || race)) * 100000::bigint + floor(random() * 33000)::int AS person"
 
 
 @dataclass
@@ -44,11 +46,11 @@ class Log:
             "SELECT setseed(0.5)",
             "SET work_mem = '1GB'",
             f"""CREATE UNLOGGED TABLE predictions AS
-                SELECT {key} AS id, {end} + (i - {self.rows}) * interval '{step} s' AS created_at,
+                SELECT * {_PERSON if self.wide else ""} FROM (SELECT {key} AS id, {end} + (i - {self.rows}) * interval '{step} s' AS created_at,
                     (ARRAY['female', 'male'])[1 + (random() < 0.5)::int] AS sex,
                     (ARRAY['white', 'black', 'asian', 'hispanic', 'other'])[1 + floor(random() ^ 2 * 5)] AS race,
                     random() < 0.4 AS approved {_WIDE.format(rows=self.rows) if self.wide else ""}
-                FROM generate_series(1, {last}) i""",
+                FROM generate_series(1, {last}) i) p""",
             f"""CREATE UNLOGGED TABLE outcomes AS
                 WITH first AS (SELECT id AS prediction_id, (random() < 0.7)::int AS repaid,
                     created_at + random() * interval '2 days' AS loaded_at FROM predictions WHERE random() < 0.931)

@@ -1,4 +1,4 @@
-"""What each option adds to a refresh, and what segments add in the database: python -m benchmarks.options [ROWS]"""
+"""What each option adds to the refreshes of twelve hours: python -m benchmarks.options [ROWS [OPTION ...]]"""
 
 import sys
 import tempfile
@@ -7,10 +7,8 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.log import DAY, SERVER_SETTINGS, Log, model
-from benchmarks.measuring import Watched, row, timed
+from benchmarks.measuring import Watched, row
 from exporter.core.durations import format_instant
-from exporter.source.connection import Session
-from exporter.source.features import feature_interval
 from tests.servers import Postgres
 
 
@@ -25,53 +23,33 @@ def options(start: float) -> dict[str, dict]:
         "version": model(predictions={"version": "version"}),
         "score": model(predictions={"score": "score"}),
         "sample_rate": model(predictions={"sample_rate": {"negative": 0.1}}),
+        "person (330,000 people)": model(predictions={"person": "person"}),
+        "person (none repeats)": model(predictions={"person": "id"}),
         "control (ten strata)": model(control="region"),
         "split_by (40 segments)": model(split_by="customer"),
         "100 groups": model(attributes=["sex", "race", "postcode"]),
     }
 
 
-class DatabaseClock:
-    """Adds up the time that statements take."""
-
-    def __init__(self) -> None:
-        self.seconds, rows = 0.0, Session.rows
-
-        def clocked(session: Session, sql: str) -> list:
-            found = []
-            self.seconds += timed(lambda: found.extend(rows(session, sql)))
-            return found
-
-        Session.rows = clocked
-
-
-def main(rows: int = 10_000_000) -> None:
-    clock, start = DatabaseClock(), time.time()
+def main(rows: int = 10_000_000, *names: str) -> None:
+    start, cycle = time.time(), 720  # refreshes in the default `recount_every`
+    chosen = {
+        name: each for name, each in options(start).items() if name == "none" or not names or name.startswith(names)
+    }
     with Postgres(SERVER_SETTINGS) as server, tempfile.TemporaryDirectory() as folder:
-        log = Log(server.create_database(), rows, start, wide=True).build()
-        watched = {
-            n: Watched(log.url, m, Path(folder, str(i)), start) for i, (n, m) in enumerate(options(start).items())
-        }
-        Watched(log.url, model(), Path(folder, "cold"), start).refresh(start)  # or the first would fill the cache
-        loads, slow = {}, {}
-        for name, one in watched.items():
-            clock.seconds = 0
-            one.refresh(start)
-            loads[name] = clock.seconds
-            # Features and the baseline are counted once in many refreshes, so each bears a share of that.
-            share = 60 / feature_interval(one.monitor.resolved.model)
-            slow[name] = share * timed(lambda monitor=one.monitor: monitor._with_feature_counts(monitor.count_cache))
-        costs = {name: [] for name in watched}
-        for minute in range(1, 61):
+        log = Log(server.create_database(), rows, start, wide=True, minutes_to_come=cycle).build()
+        watched = {n: Watched(log.url, m, Path(folder, str(i)), start) for i, (n, m) in enumerate(chosen.items())}
+        log.execute("SELECT count(*) FROM predictions", "SELECT count(*) FROM outcomes")  # fills the cache
+        costs = {name: [one.refresh(start)] for name, one in watched.items()}
+        for minute in range(1, cycle + 1):
             log.arrive(start + 60 * minute)
             for name, one in watched.items():
-                clock.seconds = 0
-                costs[name].append((one.refresh(start + 60 * minute) + slow[name], clock.seconds + slow[name]))
-    means = {name: [*map(mean, zip(*pairs, strict=True)), loads[name]] for name, pairs in costs.items()}
-    row(f"{rows:,} rows", "mean refresh, ms", "÷ none", "its database time ÷ none", "first load's ÷ none")
-    for name, figures in means.items():
-        row(name, round(1000 * figures[0]), *(own / plain for own, plain in zip(figures, means["none"], strict=True)))
+                costs[name].append(one.refresh(start + 60 * minute))
+    figures = {name: (mean(each[1:]), mean(each[1:61]), each[0]) for name, each in costs.items()}
+    row(f"{rows:,} rows", "mean refresh, ms", "÷ none", "in the first hour ÷ none", "first load ÷ none")
+    for name, own in figures.items():
+        row(name, round(1000 * own[0]), *(each / plain for each, plain in zip(own, figures["none"], strict=True)))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:2]), *sys.argv[2:])

@@ -85,15 +85,13 @@ def test_a_change_is_found_for_all_and_holds_back_only_the_models_that_it_touche
 
 @pytest.mark.usefixtures("large")
 def test_a_model_that_is_too_small_for_the_sample_refreshes_by_itself(sqlite, monkeypatch):
-    monkeypatch.setattr("exporter.refresh.shared.FEW_ROWS", 1000)
+    for module in ("shared", "refresher"):
+        monkeypatch.setattr(f"exporter.refresh.{module}.FEW_ROWS", 1000)
     fill(sqlite)
-    wheres = {"small": "id % 200 = 0", "large": "id % 200 > 0"}
-    together = watches(sqlite, wheres, shared=True)
+    together = watches(sqlite, {"small": "id % 200 = 0", "large": "id % 200 > 0"}, shared=True)
     served(together)
     served(together)
-    small, large = (together[name].monitor.count_cache for name in wheres)
-    assert (small.whole_recount_at, large.whole_recount_at) == (NOW + 60, NOW + 60)
-    assert (small.probed, large.probed) == (NOW + 120, NOW + 60)
+    assert [watch.monitor.count_cache.whole_recount_at for watch in together.values()] == [NOW + 120, NOW + 60]
 
 
 @pytest.mark.usefixtures("large")
