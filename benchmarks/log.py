@@ -46,7 +46,8 @@ class Log:
             "SELECT setseed(0.5)",
             "SET work_mem = '1GB'",
             f"""CREATE UNLOGGED TABLE predictions AS
-                SELECT * {_PERSON if self.wide else ""} FROM (SELECT {key} AS id, {end} + (i - {self.rows}) * interval '{step} s' AS created_at,
+                SELECT * {_PERSON if self.wide else ""} FROM (
+                SELECT {key} AS id, {end} + (i - {self.rows}) * interval '{step} s' AS created_at,
                     (ARRAY['female', 'male'])[1 + (random() < 0.5)::int] AS sex,
                     (ARRAY['white', 'black', 'asian', 'hispanic', 'other'])[1 + floor(random() ^ 2 * 5)] AS race,
                     random() < 0.4 AS approved {_WIDE.format(rows=self.rows) if self.wide else ""}

@@ -33,15 +33,14 @@ from exporter.core.values import RARE
 from exporter.metrics.attribute_counts import (
     AttributeCounts,
     CountsView,
-    SpanSummer,
     counts_by_attribute,
-    has_stray_scores,
     over_windows,
 )
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.confusion import ANY, ConfusionCounts
 from exporter.metrics.data_quality_guards import Guards
 from exporter.metrics.distributions import DistributionMetric, contingency_tables
+from exporter.metrics.group_index import SpanSummer, has_stray_scores
 from exporter.metrics.intervals import Bounds
 from exporter.metrics.metric_kinds import Comparison, GroupMetric, Metric
 from exporter.metrics.results import MetricResult, Reason

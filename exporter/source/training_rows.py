@@ -14,8 +14,9 @@ from exporter.core.errors import ConfigError
 from exporter.core.values import intersect
 from exporter.source.connection import Row
 from exporter.source.dialects.base import ColumnType
+from exporter.source.query.runner import with_size_and_ids
 from exporter.source.query.selection import Selection, WithClause, aliased
-from exporter.source.reader import Reader, with_size_and_ids
+from exporter.source.reader import Reader
 from exporter.source.schema.expressions import Dimension, coded_binary, configured_dimension
 from exporter.source.schema.source_schema import SourceSchema
 from exporter.source.schema.tables import Column, Table
