@@ -20,7 +20,7 @@ def notices(evaluation: Evaluation) -> list[str]:
         mapping = json.dumps(dict(sorted(names.items())), ensure_ascii=False)
         found.append(
             f"{key}.attributes.{scope.attribute}: groups seem to have been renamed, so the old names are no longer "
-            f"compared. If they are the same groups, join them by adding to map: {mapping}"
+            f"compared. The pairs are a guess. If they are right, join them by adding to map: {mapping}"
         )
     segments = {None, *(table.scope.segment for table in evaluation.tables)}  # no report tells of another segment
     for rule, acceptance in evaluation.accepted:

@@ -97,7 +97,8 @@ def _has_steady_shares(rows: Floats, lag: int) -> bool:
 def _has_steady_rates(rows: Floats, total: Floats, squares: Floats, lag: int) -> bool:
     """Tests each group's change against that of everyone, since a new model or a season moves all groups alike."""
     per_row = squares.sum(axis=0) / rows.sum(axis=0) - (total.sum(axis=0) / rows.sum(axis=0)) ** 2
-    is_fine_enough = rows * per_row >= _MIN_VARIANCE if total is squares else (rows > 0) & (per_row > 0)
+    is_yes_or_no = np.array_equal(total, squares)
+    is_fine_enough = rows * per_row >= _MIN_VARIANCE if is_yes_or_no else (rows > 0) & (per_row > 0)
     variance = np.where(is_fine_enough, per_row / rows, np.nan)
     change, variance = _changes(total / rows, lag), variance[lag:] + variance[:-lag]
     precision = np.nansum(1 / variance, axis=1, keepdims=True)
@@ -133,7 +134,9 @@ def _one_cycle(bucket_counts: BucketCounts, counts: Counts, step: int, lag: int)
     present = np.unique(np.column_stack([group, period // lag])[closed], axis=0)
     cycles = np.bincount(present[:, 0], minlength=len(names))
     rows = np.bincount(group, bucket_counts.values[:, 0] * (closed | (cycles == 0)[group]), len(names))
-    values = np.outer(np.ceil(rows / np.maximum(1, cycles)), [1, 1, 1, 0, 0, 0])
+    people = np.ceil(rows / np.maximum(1, cycles))
+    # Σ nᵢ, the number of people and Σ nᵢ² are then equal. The sums of positive rows are not known, and are left at 0.
+    values = np.column_stack([people, people, people, np.zeros((len(people), 3))])
     cells = [Cell(name) for name in names.tolist()]
     return bucket_counts_from_entries(cells, np.zeros(len(cells), dtype=int), np.arange(len(cells)), values)
 

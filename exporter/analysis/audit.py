@@ -13,6 +13,7 @@ from exporter.alarms.episodes import Episode
 from exporter.alarms.evaluation import Evaluation, assess, find_breaches, with_what_they_show
 from exporter.alarms.rules import Finding, findings
 from exporter.alarms.unjudged_rules import UnjudgedRule, unjudged_rules
+from exporter.analysis.earlier_findings import earlier_findings, ends_of_parts
 from exporter.analysis.group_figures import (
     AttributeFigures,
     GroupFigures,
@@ -166,8 +167,9 @@ def audit(
     closed = min(closed_before(now, width, resolved.spec.complete_after), math.ceil(until / width))
     counts_by_bucket = with_what_they_show(replace(counts_by_bucket, closed=closed), resolved.spec, edges[0] // width)
     renamed_at = {each.shared_from * width for each in counts_by_bucket.timelines.values() if each.shared_from}
-    if not renamed_at.issubset(edges):  # groups are compared from then on, so the counts must be cut there
-        edges = sorted({*edges, *renamed_at})
+    part_ends = ends_of_parts(counts_by_bucket.timelines.values(), width)
+    if cuts := {*renamed_at, *part_ends} - {*edges}:  # groups are compared from then on, or until then
+        edges = sorted({*edges, *cuts})
         counts = count_between(reader, aggregations, edges, progress)
     timelines = {key: _between_edges(each, width, edges) for key, each in counts_by_bucket.timelines.items()}
     counts = replace(counts, timelines=timelines, people=counts_by_bucket.people)
@@ -180,11 +182,20 @@ def audit(
     counts_by_bucket = replace(counts_by_bucket, feature_counts=feature_counts, people=counts.people)
 
     # Every rule is held against this one period, and a half-loaded batch is reported as it stands.
-    window = Window(_WINDOW, *((edges.index(start), edges.index(stop)) for start, stop in (recent, matured)))
     rules = list(dict.fromkeys(replace(rule, window=_WINDOW, confirm=True) for rule in resolved.rules))
-    evaluation = assess(
-        counts, replace(resolved.spec, in_full=True, complete_after=0), rules, [window], min(now, until)
-    )
+    spec = replace(resolved.spec, in_full=True, complete_after=0)
+
+    def assess_until(end: int) -> Evaluation:
+        cut = ((edges.index(start), edges.index(max(start, min(stop, end)))) for start, stop in (recent, matured))
+        return assess(counts, spec, rules, [Window(_WINDOW, *cut)], min(now, until))
+
+    evaluation = assess_until(until)
+    found = {(each.rule, each.scope, each.group): each for each in findings(evaluation.verdicts)}
+    for end in reversed(part_ends):
+        for each in earlier_findings(assess_until(end), end, part_ends, counts_by_bucket.timelines, width):
+            later = found.get((each.rule, each.scope, each.group))
+            if later is None or each.significant > later.significant:
+                found[each.rule, each.scope, each.group] = each
 
     is_empty = any(entry.reason is Reason.NO_PREDICTIONS for entry in evaluation.withheld)
     advice = _where_the_rows_are(reader, since, int(now)) if is_empty else ""
@@ -201,7 +212,7 @@ def audit(
         matured=matured,
         attributes=tuple(attribute_figures(table, evaluation.spec, scoring_rates) for table in group_tables),
         columns=tuple(group for table in column_tables for group in group_figures(table, evaluation.spec)),
-        findings=tuple(findings(evaluation.verdicts)),
+        findings=tuple(found.values()),
         breaches=_breaches(resolved, counts_by_bucket, recent, now),
         unjudged=tuple(unjudged),
         advice=advice,

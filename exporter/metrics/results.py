@@ -57,7 +57,7 @@ EXPLANATIONS = {
     Reason.OUTCOMES_FOLLOW_PREDICTIONS: "Unfavorable predictions all have the same outcome.",
     Reason.TOO_MANY_GROUPS: "The column has more distinct values than its limit.",
     Reason.NO_PREDICTIONS: "The window holds no predictions.",
-    Reason.NO_BASELINE: "The baseline holds fewer rows than min_group_size, or has no number for the group.",
+    Reason.NO_BASELINE: "The baseline has too few rows, or no number for this group or for any to compare it with.",
     Reason.STALE: "The source has not been read for five intervals.",
     Reason.VANISHED: "The group no longer gets predictions, so it is not compared with those that do.",
 }

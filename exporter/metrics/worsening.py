@@ -61,6 +61,9 @@ class Worsening(GroupMetric):
         then = BaselineValues(*np.moveaxis(view.by_group(self.in_baseline), -2, 0))
         why = np.where(now.comparable & ~np.isfinite(then.value), np.int8(Reason.NO_BASELINE), now.why)
         why = add_reason(why, ~np.isfinite(then.value), Reason.NO_BASELINE)
+        if isinstance(self.of, Comparison):  # the reference alone, compared with itself, says nothing
+            is_alone = (why == Reason.NONE).sum(axis=-1, keepdims=True) == 1
+            why = add_reason(why, is_alone, Reason.NO_BASELINE)
         value = without_float_error(self.sign * (now.computed - then.value))
         return MetricResult(value, why, partial(self._bounds, now, then), now.reference, now.rows)
 

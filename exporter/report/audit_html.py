@@ -10,6 +10,7 @@ from exporter.alarms.evaluation import Evaluation
 from exporter.alarms.notices import notices
 from exporter.alarms.rules import Finding, Rule
 from exporter.analysis.audit import Audit
+from exporter.analysis.earlier_findings import EarlierFinding
 from exporter.analysis.group_figures import AttributeFigures, Figure, GroupFigures
 from exporter.core.values import MISSING
 from exporter.metrics.catalogue import CATALOGUE, SECTIONS
@@ -114,6 +115,7 @@ def _chapter(audit: Audit) -> Chapter:
     statuses = {(each.scope, each.group, each.rule.metric): Status.ACCEPTED for each in accepted} | {
         (finding.scope, finding.group, finding.rule.metric): _status_of(finding)
         for finding in sorted(audit.findings, key=_status_of)
+        if not isinstance(finding, EarlierFinding)  # its value is not the one in the group's row
     }
     renamings = notes_for_audit(evaluation)
     sections = [
@@ -287,14 +289,18 @@ def _finding_grid(audit: Audit) -> Grid:
     rows = []
     for finding in sorted(audit.findings, key=_status_of, reverse=True):
         metric = finding.rule.metric
-        figure = groups[finding.scope, finding.group].metrics[metric]
+        name = _check_name(metric, finding.scope, finding.group, audit.evaluation.spec)
+        if isinstance(finding, EarlierFinding):
+            figure, name = finding.figure, f"{name}, until {instant(finding.until)}"
+        else:
+            figure = groups[finding.scope, finding.group].metrics[metric]
         value = _interval_value(figure) if math.isfinite(finding.value) else IntervalValue(math.inf)
         cells = [
             metric_cell(metric, value, _status_of(finding)),
             GridCell(round_number(metric, finding.limit), note="own limit" if is_past_own_limit(finding) else ""),
             GridCell(figure.reference or "–"),
         ]
-        rows.append(GridRow(_check_name(metric, finding.scope, finding.group, audit.evaluation.spec), cells))
+        rows.append(GridRow(name, cells))
     return Grid("Rule and group", [GridColumn("Value"), GridColumn("Limit"), GridColumn("Against")], rows)
 
 

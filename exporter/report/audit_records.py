@@ -10,6 +10,7 @@ from exporter.alarms.episodes import Episode
 from exporter.alarms.notices import notices
 from exporter.alarms.rules import Finding
 from exporter.analysis.audit import Audit
+from exporter.analysis.earlier_findings import EarlierFinding
 from exporter.analysis.group_figures import AttributeFigures, Figure, GroupFigures, finite
 from exporter.core.durations import format_instant
 from exporter.core.values import MISSING
@@ -104,6 +105,7 @@ def _finding_record(audit: Audit, finding: Finding) -> _Record:
         "value": finite(finding.value),
         "limit": finding.limit,
         "significant": finding.significant,
+        **({"until": format_instant(finding.until)} if isinstance(finding, EarlierFinding) else {}),
     }
 
 

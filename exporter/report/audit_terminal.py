@@ -11,6 +11,7 @@ from exporter.alarms.episodes import Episode
 from exporter.alarms.notices import notices
 from exporter.alarms.rules import Finding
 from exporter.analysis.audit import Audit
+from exporter.analysis.earlier_findings import EarlierFinding
 from exporter.analysis.group_figures import GroupFigures
 from exporter.core.durations import format_instant
 from exporter.core.values import MISSING, printable
@@ -139,9 +140,10 @@ def _conclusions(audit: Audit) -> list[Text]:
 def _finding_line(finding: Finding) -> Text:
     value = _number(finding.value) if math.isfinite(finding.value) else "infinite"
     for_group = f" for {finding.group}" if finding.group else ""
+    until = f" until {format_instant(finding.until)}" if isinstance(finding, EarlierFinding) else ""
     limit = "its accepted limit" if is_past_own_limit(finding) else "the limit"
     words = (
-        f"{finding.rule.metric} is {value}{for_group} ({place(finding.scope)}), "
+        f"{finding.rule.metric} is {value}{for_group} ({place(finding.scope)}){until}, "
         f"past {limit} {finding.limit:g}: {significance(finding)}"
     )
     return Text(printable(words), style="bold red" if finding.significant else "yellow")

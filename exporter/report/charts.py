@@ -18,9 +18,10 @@ from exporter.alarms.history import span_of
 from exporter.alarms.rules import Rule, Side, Verdict
 from exporter.core.counts import BucketCounts, Floats, Ints
 from exporter.core.durations import DAY, HOUR, MINUTE
-from exporter.metrics.attribute_counts import AttributeCounts, CountsView, SpanSummer
+from exporter.metrics.attribute_counts import AttributeCounts, CountsView
 from exporter.metrics.catalogue import CATALOGUE
 from exporter.metrics.data_quality_guards import Guards
+from exporter.metrics.group_index import SpanSummer
 from exporter.metrics.metric_kinds import GroupMetric
 from exporter.metrics.spec import Scope, closed_windows
 from exporter.metrics.worsening import Worsening

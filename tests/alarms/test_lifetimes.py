@@ -54,6 +54,45 @@ def test_one_renamed_group_is_compared_with_the_others_only_since_then(seed):
     assert np.nanmin(verdict.value) > 0.85
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [(["x", "y"], ["xy"]), (["asian"], ["chinese", "indian", "korean"])], ids=["merged", "split"]
+)
+def test_groups_that_are_merged_or_split_as_everyones_approval_falls_are_not_suspected(old, new):
+    falling = np.where(np.arange(HOURS) < MONTH, 0.6, 0.3)
+    groups = [("a", range(HOURS), falling), *((name, range(MONTH), 0.6) for name in old)]
+    cells = world(0, *groups, *((name, range(MONTH, HOURS), 0.3) for name in new))
+    if len(new) == 1:
+        cells |= {cell: 3 * rows for cell, rows in cells.items() if cell.group == "xy"}
+    else:
+        cells |= {cell: 3 * rows for cell, rows in cells.items() if cell.group == "asian"}
+    *_, (_, evaluation, alarms) = watch(counts_of(cells), MODEL, AFTERWARDS)
+    assert not alarms.open
+    assert np.nanmin(evaluation.verdicts[0].value) > 0.85
+
+
+def test_a_few_rows_under_the_old_names_do_not_hide_a_rename():
+    before, after, seldom = range(MONTH), range(MONTH, HOURS), range(MONTH + 20, HOURS, 49)
+    falling = np.where(np.arange(HOURS) < MONTH, 0.6, 0.3)
+    old = [(name, [*before, *seldom], falling) for name in ("f", "m")]
+    counts = counts_of(world(0, *old, ("female", after, 0.3), ("male", after, 0.3)))
+    *_, (_, evaluation, alarms) = watch(counts, MODEL, AFTERWARDS)
+    assert not alarms.open
+    assert not evaluation.verdicts[0].suspected.any()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_codes_are_paired_with_their_names_by_their_rates(seed):
+    before, after = range(MONTH), range(MONTH, HOURS)
+    groups = ("1", before, 0.6), ("2", before, 0.3), ("male", after, 0.6), ("female", after, 0.3)
+    [(_, evaluation, _)] = watch(counts_of(world(seed, *groups)), MODEL, [HOURS])
+    assert list(evaluation.renamed.values()) == [{"1": "male", "2": "female"}]
+
+
+def test_a_batch_of_a_few_days_keeps_its_breach_until_the_next_is_due():
+    counts = counts_of(world(0, ("a", range(HOURS), 0.6), ("monthly", range(MONTH - 72, MONTH), 0.2)))
+    assert all(alarms.open for *_, alarms in watch(counts, MODEL, AFTERWARDS[::5]))
+
+
 def test_a_new_group_is_not_in_breach_against_the_better_times_before_it():
     falling = np.where(np.arange(HOURS) < MONTH, 0.6, 0.3)
     groups = ("a", range(HOURS), falling), ("b", range(HOURS), falling), ("new", range(MONTH, HOURS), 0.3)

@@ -74,6 +74,13 @@ def test_its_bounds_include_the_uncertainty_of_the_baseline(sqlite, fallen):
     assert bounds == pytest.approx(confint_proportions_2indep(2000, 4000, 1200, 4000, method="newcomb"))
 
 
+def test_a_reference_that_alone_has_a_baseline_is_not_judged_against_itself(sqlite, fallen):
+    model = fallen({"metric": "disparate_impact", "max_worsening": 0.05})
+    model["predictions"]["where"] = f"g <> 'a' OR ts > {int(NOW - 30 * DAY)}"
+    scrape = sqlite.watch(model).refresh()
+    assert scrape.value("fairness_rule_judged", metric="disparate_impact_worsening") == 0
+
+
 def test_one_entry_may_hold_both_kinds_of_limit():
     model = configured(rules=[{"metric": "disparate_impact", "min": 0.8, "max_worsening": 0.05}], baseline=BASELINE)
     assert [(rule.metric, rule.limits) for rule in model.rules] == [

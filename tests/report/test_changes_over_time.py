@@ -87,6 +87,23 @@ def test_after_a_renaming_an_audit_says_what_its_numbers_cover(sqlite, page, sho
     assert "The group no longer gets predictions" in page.inner_text(".about")
 
 
+@pytest.mark.parametrize("is_renamed", [True, False], ids=["renamed", "stopped"])
+def test_an_audit_finds_the_disparity_of_a_group_that_did_not_last(sqlite, page, show_report, is_renamed):
+    if is_renamed:
+        create_renamed(sqlite)
+    else:
+        create(
+            sqlite, daily("m", 50, 100, range(25)), daily("x", 50, 100, range(25)), daily("f", 20, 80, range(10, 25))
+        )
+    [finding] = sqlite.audit(MODEL)["findings"]
+    assert (finding["group"], finding["value"], finding["significant"]) == ("f", pytest.approx(0.5), True)
+    assert finding["until"].startswith("2026-06-0")
+    assert f"is 0.500 for f (g) until {finding['until']}, past" in terminal(sqlite, MODEL)
+    show_report(MODEL)
+    assert ", until 2026-06-0" in page.inner_text(".findings")
+    assert "0.500" in page.inner_text(".findings")
+
+
 def test_a_worsening_is_told_against_the_baseline(sqlite, page, show_page, show_report):
     create(sqlite, daily("a", 80, 100, range(60)), daily("b", 76, 100, range(30, 60)), daily("b", 56, 100, range(30)))
     baseline = {"since": format_instant(NOW - 60 * DAY), "until": format_instant(NOW - 31 * DAY)}

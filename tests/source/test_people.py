@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from exporter.core.errors import ConfigError
 from tests.stores import DAY, HOUR, NOW, at
 
 COLUMNS = {"id": "int", "ts": "time", "who": "text", "g": "text", "h": "text", "pred": "int"}
@@ -96,14 +97,27 @@ def test_a_prediction_that_is_delivered_many_times_counts_once(store, gap):
 
 @pytest.mark.usefixtures("large")
 def test_a_copy_in_a_later_bucket_is_found_when_that_bucket_closes(sqlite):
-    sqlite.create("predictions", COLUMNS, deliveries(0)[:2000])
+    sqlite.create("predictions", COLUMNS, [*deliveries(0)[:2000], (5000, at(NOW - 5 * HOUR), None, "a", "x", 0)])
     watch = sqlite.watch(PLAIN)
     watch.refresh()
-    sqlite.insert("predictions", [(1998, at(NOW + 5), None, "a", "x", 0)] * 80)
+    sqlite.insert("predictions", [(5000, at(NOW + 5), None, "a", "x", 0)] * 80)
     assert [watch.refresh(after).value("fairness_unusable_rows", reason="duplicate_id") for after in (60, HOUR)] == [
         79,
         80,
     ]
+
+
+def test_a_customers_number_as_the_id_of_a_daily_batch_loses_no_row(sqlite):
+    sqlite.create("predictions", COLUMNS, panel({"a": 100, "b": 100}, 20))
+    groups = sqlite.groups(PLAIN | {"predictions": {"id": "who"}})
+    assert [group["predictions"] for group in groups.values()] == [2000, 2000]
+
+
+def test_an_id_that_nearly_every_row_repeats_is_refused(sqlite):
+    rows = [(i % 50, at(NOW - DAY + i), None, "ab"[i % 2], "x", int(i % 4 < 2)) for i in range(3000)]
+    sqlite.create("predictions", COLUMNS, rows)
+    with pytest.raises(ConfigError, match=r"predictions\.id: 2,950 of 3,000 rows repeat an id.* predictions\.person"):
+        sqlite.audit(PLAIN)
 
 
 def test_rows_that_share_an_id_are_not_copies_if_they_are_of_other_groups_or_the_id_is_the_person(sqlite):

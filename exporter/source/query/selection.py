@@ -28,7 +28,9 @@ from exporter.source.schema.source_schema import SourceSchema
 from exporter.source.schema.tables import Table, enclosed
 from exporter.source.schema.times import TimeColumn
 
-REDELIVERY = 36 * HOUR  # a row that comes within this time of the last one with its id is the same prediction again
+# A row that comes within this time of the last one with its id is the same prediction again. A day would be too long,
+# since a daily batch may use the customer's number as its id.
+REDELIVERY = 12 * HOUR
 
 
 def aliased(columns: dict[str, str]) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from exporter.config.model import ModelConfig
 from exporter.core.counts import (
     ABSENT_NEGATIVE,
+    DUPLICATE,
     NEGATIVE,
     NO_RATE,
     POSITIVE,
@@ -31,6 +32,9 @@ _MAX_COMBINATIONS = {AggregationKind.STRATA: 10_000, AggregationKind.VERSIONS: 1
 # A list that was left to its default may match nothing, as long as no more than this share of values is unlisted.
 _TOLERATED_UNLISTED = 0.1
 _VALUES_SHOWN = 8
+# Beyond this share of rows, and this number, repeats of an id are not deliveries of one prediction.
+_MAX_DUPLICATE_SHARE = 0.9
+_ENOUGH_DUPLICATES = 2000
 
 
 # Too many values
@@ -150,12 +154,17 @@ class _ValueList(NamedTuple):
 
 
 def verify_values_and_rates(schema: SourceSchema, by_aggregation: CountsByAggregation, start: int, stop: int) -> None:
-    """Refuses a list of values that matches nothing while unlisted values occur, and sample rates that cannot be right.
+    """Refuses a list of values that matches nothing while unlisted values occur, and rates or ids that cannot be right.
 
     The counts are those of the predictions from `start` up to `stop`.
     """
     predictions, outcomes, decisions = _rows_by_code(by_aggregation)
     _verify_sample_rates(schema, predictions)
+    if predictions[DUPLICATE] > max(_ENOUGH_DUPLICATES, _MAX_DUPLICATE_SHARE * predictions.total()):
+        raise ConfigError(
+            f"{schema.key}.predictions.id: {predictions[DUPLICATE]:,} of {predictions.total():,.0f} rows repeat an id, "
+            "so it does not name one prediction; if it names a person, write it as predictions.person too"
+        )
 
     span = (start, stop)
     prediction_lists = [
