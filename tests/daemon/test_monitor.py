@@ -1,12 +1,15 @@
 """What one model's gauges say as time passes."""
 
+from itertools import count
+
 from tests.stores import DAY, HOUR, NOW, at
 
 COLUMNS = {"id": "int", "ts": "time", "g": "text", "pred": "int", "label": "int"}
+IDS = count()
 
 
 def rows(group, number, favored, age=HOUR):
-    return [(0, at(NOW - age), group, int(i < favored), None) for i in range(number)]
+    return [(next(IDS), at(NOW - age), group, int(i < favored), None) for i in range(number)]
 
 
 def groups(scrape, name="fairness_predictions", **labels):
@@ -39,7 +42,7 @@ def test_rare_groups_are_pooled_and_small_ones_have_no_rate(sqlite):
 
 
 def test_a_group_with_over_a_tenth_unusable_is_withheld(sqlite):
-    strays = [(0, at(NOW - HOUR), group, 7, None) for group in "abb"]
+    strays = [(next(IDS), at(NOW - HOUR), group, 7, None) for group in "abb"]
     sqlite.create("predictions", COLUMNS, rows("a", 9, 4) + rows("b", 9, 4) + strays)
     scrape = sqlite.watch({"windows": ["1d"], "predictions": {"positive": 1, "negative": 0}}).refresh()
     assert set(groups(scrape, "fairness_selection_rate")) == {"a"}
@@ -82,8 +85,8 @@ def test_an_empty_table_is_no_error_and_its_first_rows_are_read(sqlite):
 
 
 def test_new_segments_appear_by_themselves_with_their_own_reference(sqlite):
-    sqlite.create("predictions", COLUMNS, rows("a", 10, 8) + rows("b", 10, 4))
-    watch = sqlite.watch({"windows": ["1d"], "split_by": "id"})
+    sqlite.create("predictions", COLUMNS, [(0, *row[1:]) for row in rows("a", 10, 8) + rows("b", 10, 4)])
+    watch = sqlite.watch({"windows": ["1d"], "split_by": "id", "predictions": {"id": None}})
     watch.refresh()
     sqlite.insert("predictions", [(1, *row[1:]) for row in rows("a", 10, 2) + rows("b", 10, 5)])
     scrape = watch.refresh(60)
@@ -92,7 +95,7 @@ def test_new_segments_appear_by_themselves_with_their_own_reference(sqlite):
 
 
 def test_further_metrics_are_exported_on_request(sqlite):
-    sqlite.create("predictions", COLUMNS, [(0, at(NOW - HOUR), "a", i % 2, 1) for i in range(4)])
+    sqlite.create("predictions", COLUMNS, [(i, at(NOW - HOUR), "a", i % 2, 1) for i in range(4)])
     assert sqlite.watch().refresh().select("fairness_false_negative_rate") == []
     asked = sqlite.watch({"export": "false_negative_rate"}).refresh()
     assert asked.value("fairness_false_negative_rate", window="1d") == 0.5

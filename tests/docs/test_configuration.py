@@ -14,10 +14,11 @@ from exporter.config.load import MAX_BYTES, MAX_CHARACTERS, MAX_DEPTH, MAX_VALUE
 from exporter.config.model import MAX_BUCKETS, Baseline, ModelConfig, RuleConfig
 from exporter.config.retrain import MAX_ROWS, Retrain, Webhook
 from exporter.config.schema import MAX_MODELS, Config, SourceConfig, TlsServerConfig
+from exporter.core.counts import AggregationKind
 from exporter.core.durations import MAX_YEARS
 from exporter.daemon.http.retrain_route import MAX_BODY
 from exporter.source.features import MAX_FEATURE_VALUES
-from exporter.source.query.validation import MAX_SERIES
+from exporter.source.query.validation import MAX_COMBINATIONS, MAX_SERIES
 from exporter.source.schema.expressions import MAX_CLASSES
 from exporter.source.schema.source_schema import MAX_VERSIONS
 from tests.docs.pages import sections
@@ -97,7 +98,8 @@ def test_the_limits_are_those_of_the_code():
     assert written == [
         *(MAX_BYTES // 1024, MAX_DEPTH, MAX_VALUES, MAX_CHARACTERS, MAX_MODELS),
         *(most(ModelConfig, key) for key in ("attributes", "max_groups", "max_segments")),
-        *(MAX_CLASSES, MAX_SERIES, MAX_VERSIONS, most(ModelConfig, "features"), MAX_FEATURE_VALUES),
+        *(MAX_CLASSES, MAX_SERIES, MAX_COMBINATIONS[AggregationKind.STRATA]),
+        *(MAX_VERSIONS, MAX_COMBINATIONS[AggregationKind.VERSIONS], most(ModelConfig, "features"), MAX_FEATURE_VALUES),
         *(most(Attribute, "map"), most(Attribute, "bins"), most(ModelConfig, "windows"), most(ModelConfig, "rules")),
-        *(MAX_BUCKETS, MAX_YEARS, MAX_STEPS, MAX_ROWS, MAX_BODY >> 20),
+        *(most(ModelConfig, "accepted"), MAX_BUCKETS, MAX_YEARS, MAX_STEPS, MAX_ROWS, MAX_BODY >> 20),
     ]

@@ -85,8 +85,8 @@ def test_a_change_is_found_for_all_and_holds_back_only_the_models_that_it_touche
 
 @pytest.mark.usefixtures("large")
 def test_a_model_that_is_too_small_for_the_sample_refreshes_by_itself(sqlite, monkeypatch):
-    for module in ("shared", "refresher"):
-        monkeypatch.setattr(f"exporter.refresh.{module}.FEW_ROWS", 1000)
+    for name in ("shared.FEW_ROWS", "refresher.FEW_ROWS", "refresher._FEW_ROWS_IF_QUICK"):
+        monkeypatch.setattr(f"exporter.refresh.{name}", 1000)
     fill(sqlite)
     together = watches(sqlite, {"small": "id % 200 = 0", "large": "id % 200 > 0"}, shared=True)
     served(together)

@@ -28,7 +28,7 @@ from exporter.source.schema.source_schema import MAX_VERSIONS, SourceSchema
 
 MAX_SERIES = 50_000  # of one gauge, for one model
 # Groups × strata and groups × versions, for one attribute. The statistics hold an array of that size for every span.
-_MAX_COMBINATIONS = {AggregationKind.STRATA: 10_000, AggregationKind.VERSIONS: 100_000}
+MAX_COMBINATIONS = {AggregationKind.STRATA: 10_000, AggregationKind.VERSIONS: 100_000}
 # A list that was left to its default may match nothing, as long as no more than this share of values is unlisted.
 _TOLERATED_UNLISTED = 0.1
 _VALUES_SHOWN = 8
@@ -92,7 +92,7 @@ def aggregations_over_limit(schema: SourceSchema, by_aggregation: Mapping[Counts
         most = {AggregationKind.VERSIONS: MAX_VERSIONS, AggregationKind.STRATA: model.max_groups}.get(aggregation.kind)
         number = len(levels[aggregation] - {MISSING})
         combinations = number * len(groups[aggregation] - {MISSING})
-        return most is not None and (number > most or combinations > _MAX_COMBINATIONS[aggregation.kind])
+        return most is not None and (number > most or combinations > MAX_COMBINATIONS[aggregation.kind])
 
     return {each for each in levels if each.attribute in withheld or has_too_many_levels(each)}
 
@@ -128,7 +128,7 @@ def describe_too_many_values(model_name: str, model: ModelConfig, too_many_value
     }
     consequence = "so its metrics are withheld; merge them with {sql: ...}"
     for kind, feature in sorted(other_columns):
-        combined = f"or more than {_MAX_COMBINATIONS.get(kind, 0):,} combinations with an attribute's groups"
+        combined = f"or more than {MAX_COMBINATIONS.get(kind, 0):,} combinations with an attribute's groups"
         if feature:
             messages.append(f"{key}.features.{feature}: has too many values, {consequence}")
         elif kind is AggregationKind.VERSIONS:
