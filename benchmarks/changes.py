@@ -20,8 +20,8 @@ _MINUTES = 10
 
 
 def changes(log: Log) -> Iterator[tuple[str, list[str]]]:
-    """Yields the name and the statements of each change, for a day at the start, middle and end of the window."""
-    for age in (31.3, 16.7, 3.1):
+    """Yields the name and the statements of each change, for a day at each end of the window."""
+    for age in (29.3, 3.1):
         since = log.end - age * DAY
         day = f"created_at >= to_timestamp({since}) AND created_at < to_timestamp({since + DAY})"
         of_day = f"prediction_id IN (SELECT id FROM predictions WHERE {day})"
@@ -55,6 +55,7 @@ def minutes_until_served(log: Log, watched: Watched) -> float:
         seconds = watched.refresh(watched.now + 60)
         if _numbers(before) != _numbers(watched.publisher.exposition()):
             served = (watched.now + seconds - changed_at) / 60
+    assert served, "the change moved no number"
     return served if is_exact(log, watched) else float("inf")
 
 
