@@ -122,23 +122,32 @@ def _statement(selection: Selection, dimensions: list[Dimension], sets: list[lis
         totals |= {name: "0" for name in totals if name.startswith("k")}
     grouped = ", ".join(["g", *names])
     counted = f"WHERE COALESCE(p, 0) <> {DUPLICATE}" if selection.duplicates_since is not None else ""
+    people = steps.add(f"SELECT {grouped}, who, {aliased(totals)} FROM {rows} r {counted} GROUP BY who, {grouped}")
+
+    # Most people keep one set of attributes. Those with equal totals become one row, which stands for m of them and
+    # has a number of its own in place of `who`. The later steps then handle thousands of rows, and not millions.
+    is_settled = "CASE WHEN who IS NOT NULL AND COUNT(*) OVER (PARTITION BY who) = 1 THEN 1 ELSE 0 END"
+    people = steps.add(f"SELECT c.*, {is_settled} AS settled FROM {people} c")
+    alike, who = ", ".join([grouped, *totals]), "CASE WHEN settled = 0 THEN who END"
     people = steps.add(
-        f"SELECT 0 AS s, {grouped}, who, {aliased(totals)} FROM {rows} r {counted} GROUP BY {grouped}, who"
+        f"SELECT {alike}, {who} AS who, settled * ROW_NUMBER() OVER (ORDER BY settled) AS own, COUNT(*) AS m "
+        f"FROM {people} c GROUP BY {alike}, settled, {who}"
     )
-    if len(sets) > 1:
-        # A person may be in several groups of one attribute, and must still count once in the others.
-        members = [{name for name, has in zip(names, each, strict=True) if has} for each in sets]
-        copies = steps.add(masked_copies(people, ["g", "who", *totals], names, members))
-        summed = aliased({name: f"SUM({name})" for name in totals})
-        people = steps.add(f"SELECT s, {grouped}, who, {summed} FROM {copies} c GROUP BY s, {grouped}, who")
+
+    # A person may be in several groups of one attribute, and must still count once in the others.
+    members = [{name for name, has in zip(names, each, strict=True) if has} for each in sets]
+    copies = steps.add(masked_copies(people, ["g", "who", "own", "m", *totals], names, members))
+    summed = aliased({name: f"SUM({name})" for name in totals})
+    keys = f"s, {grouped}, who, own, m"
+    people = steps.add(f"SELECT {keys}, {summed} FROM {copies} c GROUP BY {keys}")
 
     def over_people(term: str, if_nameless: str) -> str:
         """Rows without a person are each taken for a person of their own."""
-        return f"SUM(CASE WHEN who IS NULL THEN {if_nameless} ELSE {term} END)"
+        return f"SUM(CASE WHEN who IS NULL AND own = 0 THEN {if_nameless} ELSE m * {term} END)"
 
     sums = []
     for index in range(len(spans)):
         n, k = (f"CAST({letter}{index} AS {schema.dialect.double_type})" for letter in "nk")
-        sums += [f"SUM({n})", over_people(f"SIGN({n})", n), over_people(f"{n} * {n}", n)]
-        sums += [f"SUM({k})", over_people(f"{k} * {k}", k), over_people(f"{k} * {n}", k)]
+        sums += [f"SUM(m * {n})", over_people(f"SIGN({n})", n), over_people(f"{n} * {n}", n)]
+        sums += [f"SUM(m * {k})", over_people(f"{k} * {k}", k), over_people(f"{k} * {n}", k)]
     return steps.statement(f"SELECT s, {grouped}, {', '.join(sums)} FROM {people} c GROUP BY s, {grouped}")

@@ -44,11 +44,11 @@ def masked_copies(step: str, kept: Sequence[str], masked: Sequence[str], sets: S
     A copy has NULL in those of the `masked` columns that its set lacks.
     """
     each_set = " UNION ALL ".join(f"SELECT {index} AS i" for index in range(len(sets)))
-    columns = {}
+    columns = {name: name for name in kept}
     for name in masked:
         indexes = ", ".join(str(index) for index, names in enumerate(sets) if name in names)
         columns[name] = f"CASE WHEN i IN ({indexes}) THEN {name} END"
-    return f"SELECT i AS s, {', '.join(kept)}, {aliased(columns)} FROM {step} c CROSS JOIN ({each_set}) each_set"
+    return f"SELECT i AS s, {aliased(columns)} FROM {step} c CROSS JOIN ({each_set}) each_set"
 
 
 class WithClause:
