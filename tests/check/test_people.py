@@ -78,7 +78,7 @@ def test_an_id_that_is_a_persons_is_pointed_out_until_person_names_it(sqlite, ch
     said = check(sqlite, {"predictions": {"id": "customer_id"}})
     assert "customer_id repeats an earlier id in 300 of 400 rows" in said
     assert said.count("write person: customer_id") == 1
-    assert "holds 100 predictions" in said
+    assert "holds 400 predictions" in said  # rows that are a day apart are not copies
     said = check(sqlite, {"predictions": {"id": "customer_id", "person": "customer_id"}})
     assert "repeats" not in said
     assert "holds 400 predictions" in said
